@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from nnwkit.converters.tables.digit_times import dates_and_clocks
 from nnwkit.converters.tables.layout import TIME_COUNT
 from nnwkit.converters.tables.source import Times, seconds_since_1970
 from nnwkit.converters.tables.text import Block
@@ -20,7 +21,9 @@ _FOUR, _TWO, _SHORT, _WORD = r"\d{4}", r"\d\d", r"\d\d?", "[a-z]{3,9}"
 # (order, format, what it applies to), once every run of separators is a hyphen.
 _DATE_FORMATS = (
     ("ymd", "%Y-%m-%d", f"{_FOUR}-{_SHORT}-{_SHORT}"),
-    ("ymd", "%Y%m%d", r"\d{8}"),
+    ("ymd", "%Y%m%d", r"(1[7-9]|20)\d{6}"),
+    ("dmy", "%d%m%Y", r"\d{4}(19|20)\d\d"),
+    ("mdy", "%m%d%Y", r"\d{4}(19|20)\d\d"),
     ("dmy", "%d-%m-%Y", f"{_SHORT}-{_SHORT}-{_FOUR}"),
     ("mdy", "%m-%d-%Y", f"{_SHORT}-{_SHORT}-{_FOUR}"),
     ("dmy", "%d-%m-%y", f"{_SHORT}-{_SHORT}-{_TWO}"),
@@ -37,13 +40,6 @@ _CLOCK = re.compile(
     r"(\d\d?):?(\d\d)(?::?(\d\d)(?:[.,]0+)?)?\s*(?:([ap])\.?m\.?)?"
     r"\s*(?:z|utc|gmt|msk|[a-z]{2,3}t|[a-z]+/[a-z_/]+)?\s*(?:[-+][\d:]+)?(?: utc)?"
 )
-# A date and a clock without colons: 20240131 0900, 2024-01-31T090000Z or 202401310900.
-_RUN_TOGETHER = r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])"
-_WITHOUT_COLONS = (
-    r"^(\d{8}|\d{6}|\d{4}[-./]\d\d[-./]\d\d)[ T_]+(\d{4}(?:\d\d)?)Z?$",
-    rf"^({_RUN_TOGETHER})((?:[01]\d|2[0-3])(?:[0-5]\d){{0,2}})$",
-)
-_GLANCE_ROWS = 100
 _SPREADSHEET_EPOCH = 25569  # 1970-01-01, in a spreadsheet's count of days
 _DAY = 86400
 
@@ -62,9 +58,8 @@ class TimeReader:
         dates = block.cells.to_series(0).fill_null("").str.strip_chars(' "')
         if block.cells.width == 2:
             clocks = block.cells.to_series(1).fill_null("").str.strip_chars(' "')
-        elif form := next((x for x in _WITHOUT_COLONS if _start_alike(dates, x)), None):
-            clocks = dates.str.extract(form, 2).str.pad_end(4, "0").fill_null("")
-            dates = dates.str.extract(form, 1).fill_null(dates)
+        elif parts := dates_and_clocks(dates, self._where(block.rows[0], self._columns[0])):
+            dates, clocks = parts
         elif TIME_COUNT.fullmatch(dates[0]):
             return self._counted(dates, block)
         else:
@@ -139,11 +134,6 @@ class TimeReader:
     def _refusal(self, row: int, part: int, cell: str, kind: str) -> Error:
         cause = f"{cell.strip()[:40]!r} is not {kind}" if cell else "the value is missing"
         return Error(f"{self._where(row, self._columns[part])}: {cause}")
-
-
-def _start_alike(cells: pl.Series, form: str) -> bool:
-    """Milliseconds since 1970 look like a date and a clock now and then, but not row after row."""
-    return cells.head(_GLANCE_ROWS).str.contains(form).sum() > 0.9 * min(len(cells), _GLANCE_ROWS)
 
 
 def _with_leading_zeros(clocks: list[str]) -> list[str]:

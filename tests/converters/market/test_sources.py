@@ -34,6 +34,9 @@ HOURS = {
     "HistData for MetaStock": text("", "EURUSD,{t:%Y%m%d%H%M}," + BAR),
     "fourteen digits": text(HEADER, "{t:%Y%m%d%H%M%S}," + BAR),
     "ten digits": text(HEADER, "{t:%Y%m%d%H}," + BAR),
+    "a short year and a clock": text(HEADER, "{t:%y%m%d%H%M}," + BAR),
+    "a short year, no header": text("", "{t:%y%m%d%H%M%S}," + BAR),
+    "digits that lost their zero": text(HEADER, "{t.day}{t:%m%Y%H%M}," + BAR),
     "basic ISO": text(HEADER, "{t:%Y%m%dT%H%M%SZ}," + BAR),
     "a named zone": text(HEADER, "{t:%Y%m%d  %H:%M:%S} US/Eastern," + BAR),
     "Dukascopy": text(
@@ -165,6 +168,23 @@ def test_six_digits_that_fit_two_orders_need_the_option(tmp_path):
     months = replace(DAILY, times=(np.datetime64("2005-01") + np.arange(200)).astype("M8[s]"))
     with pytest.raises(Error, match="ambiguous"):
         read(tmp_path, text("Date,O,H,L,C,V", "{t:%y%m%d}," + BAR, months))
+
+
+def test_a_short_year_is_not_taken_for_a_century(tmp_path):
+    """2001082300 may be 23 August 2001, but the rows from 2001130000 on cannot."""
+    in_2020 = replace(HOURLY, times=HOURLY.times - np.timedelta64(1461, "D"))
+    assert_bars(read(tmp_path, text(HEADER, "{t:%y%m%d%H%M}," + BAR, in_2020)), in_2020)
+
+
+def test_digits_whose_year_may_be_short_or_long_are_refused(tmp_path):
+    in_2020 = replace(HOURLY, times=HOURLY.times - np.timedelta64(1461, "D"))
+    with pytest.raises(Error, match=r"row 2, column 1 \(time\): the time 0801200000 is ambiguous"):
+        read(tmp_path, text(HEADER, "{t:%d%m%y%H%M}," + BAR, in_2020))
+
+
+def test_a_few_counts_that_look_like_dates_stay_counts(tmp_path):
+    rows = [f"{1704240000 + 300 * bar},1.1,1.2,1.0,1.1,5" for bar in range(4)]
+    assert read(tmp_path, [HEADER, *rows]).times[0] == np.datetime64("2024-01-03")
 
 
 def test_a_price_of_six_digits_is_no_clock(tmp_path):
