@@ -35,6 +35,7 @@ class SkipError(Exception):
 
 
 class Extent(NamedTuple):
+    least: int
     most: int
     power: int
 
@@ -66,20 +67,21 @@ class Choices:
     def flag(self, name: str) -> bool:
         return self.pick(name, (False, True))
 
-    def size(self, name: str, usual: int, most: int, power: int = 1) -> int:
+    def size(self, name: str, usual: int, most: int, power: int = 1, least: int = 1) -> int:
         """Any size up to 10, and edges up to `usual`. Only `cases_of` and `sweeps_of` go beyond.
 
-        `power` is how many times it multiplies the work.
+        `power` is how many times it multiplies the work. Only what exceeds `least` takes up room.
         """
-        self.extents[name] = Extent(most, power)
+        self.extents[name] = Extent(least, most, power)
         if name not in self.case and self._index is not None:
-            least = min(self.least_size, most)
-            top = max(min(usual, most, int(self.room ** (1 / power))), least)
-            weight = 2 if top > 20 else 1  # or the edges would crowd the small sizes out
-            small = sorted([*range(least, min(top, 10) + 1)] * weight)
-            size = self.pick(name, [*small, *(x for x in EDGES if x <= top)])
-            self.room = max(self.room / size**power, 1)
-        return self.pick(name, range(1, most + 1))
+            bottom = min(max(self.least_size, least), most)
+            top = max(min(usual, most, least * int(self.room ** (1 / power))), bottom)
+            sizes = _telling_sizes(bottom, top)
+            if top > 20:  # or the edges would crowd the small sizes out
+                sizes = sorted([*sizes, *range(bottom, 11)])
+            size = self.pick(name, sizes)
+            self.room = max(self.room / (size / least) ** power, 1)
+        return self.pick(name, range(least, most + 1))
 
     @property
     def random(self) -> np.random.Generator:
@@ -89,6 +91,10 @@ class Choices:
 
 
 Chooser: TypeAlias = Callable[[Choices], object]
+
+
+def _telling_sizes(least: int, most: int) -> list[int]:
+    return [least, *(x for x in (*range(1, 11), *EDGES, *LARGE_EDGES) if least < x <= most)]
 
 
 def _survey(choose: Chooser) -> Choices:
@@ -134,10 +140,9 @@ def cases_of(choose: Chooser, large: bool = True) -> "SearchStrategy[Case]":
         room = float(ROOM)
         for _ in range(draw(st.sampled_from(LARGE_AT_A_TIME)) if large and names else 0):
             name = draw(st.sampled_from(names))
-            most, power = survey.extents[name]
-            top = min(most, int(room ** (1 / power))) if given else most
-            edges = (x for x in (*range(1, 11), *EDGES, *LARGE_EDGES) if x < top)
-            given[name] = draw(st.sampled_from([*edges, max(top, 1)]))
+            least, most, power = survey.extents[name]
+            top = max(min(most, int(room ** (1 / power))), least) if given else most
+            given[name] = draw(st.sampled_from([*_telling_sizes(least, top - 1), top]))
             room /= given[name] ** power
         return _completed(draw, choose, given, survey)
 
@@ -155,12 +160,13 @@ def sweeps_of(choose: Chooser, **fixed: Any) -> "list[SearchStrategy[Case]]":
     fixed = {name: x for name, x in fixed.items() if name in survey.case}
 
     @st.composite
-    def drawn(draw: st.DrawFn, name: str, most: int) -> Case:
+    def drawn(draw: st.DrawFn, name: str, extent: Extent) -> Case:
         # Hypothesis favours small numbers, so one draw would seldom reach the top.
-        size = min(1 + sum(draw(st.integers(0, 16 * most)) for _ in range(16)), most)
+        excess = sum(draw(st.integers(0, 16 * extent.most)) for _ in range(16))
+        size = min(extent.least + excess, extent.most)
         return _completed(draw, choose, {name: size} | fixed, survey)
 
-    return [drawn(name, extent.most) for name, extent in survey.extents.items()]
+    return [drawn(name, extent) for name, extent in survey.extents.items()]
 
 
 def flavoured(random: np.random.Generator, flavour: str, shape: Sequence[int]) -> Array:

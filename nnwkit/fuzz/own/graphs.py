@@ -24,9 +24,8 @@ from nnwkit.runtime.ir.tensor import (
 # Each runs on any device, so a CPU checks what a GPU would be given, and the other way round.
 CPU_TUNINGS, GPU_TUNINGS = ("cpu4", "cpu8", "cpu16"), ("gpu8", "gpu64", "gpu256")
 TUNINGS = ("native", *CPU_TUNINGS, *GPU_TUNINGS)
-LONG_SUMS = (64, 67, 129, 257, 515)
 # Around the sizes of vectors, lanes and stacks of lanes.
-BARS = (2, 3, 5, 9, 16, 17, 31, 33, 64, 65, 129, 255)
+BARS = (2, 3, 5, 9, 16, 17, 31, 33, 64, 65, 129, 255, 1031)
 
 
 class Sketch:
@@ -41,10 +40,14 @@ class Sketch:
         self.finite_only = False  # the reference follows the rules for NaN slowly
         self.slack = 0.0  # of the largest result, for a kernel that rounds in another order
 
-    def size(self, name: str, usual: int, most: int = WIDE, power: int = 1) -> int:
-        size = self.choices.size(name, usual, most, power)
-        self.finite_only |= size > max(EDGES)
+    def size(self, name: str, usual: int, most: int = WIDE, least: int = 1) -> int:
+        size = self.choices.size(name, usual, most, least=least)
+        self.finite_only |= size > max(usual, *EDGES)
         return size
+
+    def long_sum(self) -> int:
+        """Enough steps for several work-items to split them."""
+        return self.size("steps", 515, LONG, least=64)
 
     def timeline(self, work: int, many_bars: bool = False, among: Sequence[int] = BARS) -> None:
         """Choose the bars and streams of a graph with about `work` elements for each bar."""
@@ -155,8 +158,7 @@ def _product(s: Sketch, left: Tensor, right: Tensor) -> list[Tensor]:
 def _staged_matmul(s: Sketch) -> list[Tensor]:
     """Wide weights, which a work-group passes through local memory."""
     groups, rows = s.pick("groups", (1, 1, 2)), s.size("rows", 9, 257)
-    steps = s.pick("steps", (32, 33, 47, 48, 67))
-    columns = s.pick("columns", (32, 33, 67, 129, 300))
+    steps, columns = s.size("steps", 67, LONG, least=32), s.size("columns", 300, LONG, least=32)
     s.timeline(groups * rows * (steps + columns), many_bars=True)
     return _product(s, s.operand(groups, rows, steps), s.weights(groups, steps, columns))
 
@@ -164,22 +166,18 @@ def _staged_matmul(s: Sketch) -> list[Tensor]:
 @drawer("matmul/wide", ("native",))
 def _wide_matmul(s: Sketch) -> list[Tensor]:
     """Weights large both ways, for which a GPU may use its tensor cores."""
-    rows, steps = s.pick("rows", (1, 2, 3)), s.pick("steps", (128, 131, 256, 521))
-    columns = s.pick("columns", (128, 131, 256, 521))
+    rows, steps = s.pick("rows", (1, 2, 3)), s.size("steps", 521, LONG, least=128)
+    columns = s.size("columns", 521, LONG, least=128)
     s.timeline(rows * (steps + columns), many_bars=True)
     weights = constant(flavoured(s.choices.random, "plain", (steps, columns)))
-    s.finite_only = steps * columns * s.bars * s.streams * rows > s.most_elements
+    s.finite_only |= steps * columns * s.bars * s.streams * rows > s.most_elements
     return _product(s, s.operand(rows, steps), weights)
 
 
 @drawer("matmul/shared", GPU_TUNINGS[::-1])
 def _split_k_matmul(s: Sketch) -> list[Tensor]:
     """Few, long sums, which several work-items split."""
-    rows, columns, steps = (
-        s.size("rows", 5, 257),
-        s.size("columns", 13, 257),
-        s.pick("steps", LONG_SUMS),
-    )
+    rows, columns, steps = s.size("rows", 5, 257), s.size("columns", 13, 257), s.long_sum()
     s.timeline((rows + columns) * steps // 4)
     make = s.operand if s.flag("right_varies") else s.weights
     return _product(s, s.operand(rows, steps), make(steps, columns))
@@ -189,7 +187,7 @@ def _split_k_matmul(s: Sketch) -> list[Tensor]:
 def _split_k_tiles(s: Sketch) -> list[Tensor]:
     """Split sums again, but each work-item has several, which take turns in local memory."""
     rows, columns = s.pick("rows", (1, 2, 3)), s.pick("columns", (4, 5, 8, 13, 31))
-    steps = s.pick("steps", LONG_SUMS)
+    steps = s.long_sum()
     s.timeline((rows + columns) * steps // 4, many_bars=True)
     return _product(s, s.operand(rows, steps), s.weights(steps, columns))
 
@@ -197,8 +195,8 @@ def _split_k_tiles(s: Sketch) -> list[Tensor]:
 @drawer("matmul/blocked", CPU_TUNINGS)
 def _blocked_attention(s: Sketch) -> list[Tensor]:
     """A run of stages with large results between them, which is cut into parts."""
-    heads, queries = s.pick("heads", (2, 1, 3, 4)), s.pick("queries", (16, 3, 8, 17, 24))
-    keys, width = s.pick("keys", (9, 5, 16, 17)), s.size("width", 5, 257)
+    heads, queries = s.size("heads", 4, 257), s.size("queries", 17, least=3)
+    keys, width = s.size("keys", 17, least=5), s.size("width", 5, 257)
     s.timeline(heads * queries * keys, many_bars=True)
     scores = s.operand(heads, queries, width) @ s.operand(heads, width, keys)
     if s.flag("sparse"):
@@ -237,7 +235,7 @@ def _reduce(s: Sketch) -> list[Tensor]:
 
 @drawer("reduce/shared", GPU_TUNINGS[::-1])
 def _split_k_reduce(s: Sketch) -> list[Tensor]:
-    others, steps = s.size("results", 33), s.pick("steps", LONG_SUMS)
+    others, steps = s.size("results", 33), s.long_sum()
     s.timeline(others * steps // 4)
     x = s.operand(others, steps)
     return s.finish((x - x.max(keepdims=True)).sum())
