@@ -17,7 +17,7 @@ def closest(name: str, known: Iterable[str]) -> str | None:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def guess(name: str, known: Iterable[str]) -> str:

@@ -42,8 +42,7 @@ def rows(result: Backtest) -> Iterator[list[str]]:
 def remarks(result: Backtest) -> Iterator[str]:
     several = len(result.runs) > 1
     if several:
-        in_profit = sum(run.profit > 0 for run in result.runs)
-        yield f"{in_profit:,} of {counted(len(result.runs), 'run')} made a profit."
+        yield f"{result.profitable_runs:,} of {counted(len(result.runs), 'run')} made a profit."
     for name, words in _EVENTS.items():
         if count := sum(getattr(run, name) for run in result.runs):
             yield f"{words}: {count:,}{' in all runs' if several else ''}."

@@ -88,6 +88,10 @@ class Backtest:
         return mean_of(self.runs, "profit") or 0.0
 
     @property
+    def profitable_runs(self) -> int:
+        return sum(run.profit > 0 for run in self.runs)
+
+    @property
     def claims_skill(self) -> bool:
         random = mean_of(self.random, "profit") or 0.0
         return self.timing >= SIGNIFICANT and self.profit > max(random, 0)
@@ -129,7 +133,7 @@ class Backtest:
         return {
             **self._extent,
             **{name: mean_of(self.runs, name, _TABLE_DIGITS) for name in names},
-            "profitable_runs": sum(run.profit > 0 for run in self.runs),
+            "profitable_runs": self.profitable_runs,
             "random_profit": mean_of(self.random, "profit", _TABLE_DIGITS),
             "buy_and_hold_profit": self.buy_and_hold.profit,
             "timing": round(self.timing, 2),

@@ -25,7 +25,7 @@ from nnwkit.cli._outputs import guard_for, overwrite_option
 from nnwkit.cli._progress import with_progress
 from nnwkit.cli._signals import sigterm_as_ctrl_c
 from nnwkit.cli._trading import drop_unset, runs_option, terms_options
-from nnwkit.files.options import MODES
+from nnwkit.files.options import without_modes
 
 
 @click.command()
@@ -74,8 +74,6 @@ def command(
     drop_unset(options)
     spelling = pop_spelling(options)
     pipeline = check_trades(pop_model(model_path, options))
-    for mode in MODES:  # it was opened with these
-        del options[mode]
     with guard.table(output, "backtest", COLUMNS), sigterm_as_ctrl_c():
         result = backtest(
             pipeline,
@@ -84,7 +82,7 @@ def command(
             keep_deals=page is not None,
             spelling=spelling,
             progress=lambda done, total: with_progress(done, "bars", len, total),
-            **options,
+            **without_modes(options),
         )
     if page:
         result.save_html(page)

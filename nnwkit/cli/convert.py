@@ -17,7 +17,7 @@ from nnwkit.cli._options import (
     revision_option,
 )
 from nnwkit.cli._outputs import echo_terminal_folder, guard_for, overwrite_option
-from nnwkit.files.options import MODES
+from nnwkit.files.options import without_modes
 
 
 @click.command()
@@ -64,7 +64,7 @@ def command(
 
     guard = guard_for("destination", overwrite=overwrite)
     opening = pop_recipe_options(options)
-    rest = {name: value for name, value in options.items() if name not in MODES}
+    rest = without_modes(options)
     layers = [parse_layer(layer) for layer in outputs]
     report = convert(source, destination, guard, outputs=layers, **opening, **rest)
     size = destination.stat().st_size

@@ -17,6 +17,7 @@ from nnwkit.cli._options import (
 )
 from nnwkit.cli._outputs import guard_for, overwrite_option
 from nnwkit.cli._progress import with_progress
+from nnwkit.files.options import without_modes
 
 
 @click.command()
@@ -54,8 +55,8 @@ def command(
     spelling = pop_spelling(options)
     model = pop_model(model_path, options)
     del options["noise"]  # both the means and the draws are examined
-    if isinstance(model, Pipeline):  # it was opened with these
-        del options["train_mode"], options["frozen"], options["positional"]
+    if isinstance(model, Pipeline):
+        options = without_modes(options)
     diagnosis = diagnose(
         model,
         input_path,

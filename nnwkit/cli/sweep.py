@@ -19,7 +19,7 @@ from nnwkit.cli._outputs import guard_for, overwrite_option
 from nnwkit.cli._progress import with_progress
 from nnwkit.cli._signals import sigterm_as_ctrl_c
 from nnwkit.cli._trading import runs_option, terms_options
-from nnwkit.files.options import MODES
+from nnwkit.files.options import without_modes
 
 _MODELS = (".nnw", ".h5", ".hdf5", ".icm", ".evd")
 _HISTORIES = (".csv", ".tsv", ".txt", ".npy")
@@ -82,15 +82,13 @@ def command(
 
     given = pop_recipe_options(options)
     options |= {"spelling": pop_spelling(options), "layer": parse_layer(options["layer"])}
-    for mode in MODES:
-        del options[mode]
     with guard.table(output, "sweep", columns), sigterm_as_ctrl_c():
         rows = sweep(
             models,
             histories,
             journal=journal,
             progress=lambda done, total: with_progress(done, "runs", lambda _: 1, total),
-            **options,
+            **without_modes(options),
             **given,
         )
         rows = [respelt(row, "error") for row in rows]

@@ -202,7 +202,7 @@ def _check_fits(running: Mapping[str, Any], backtest: bool, has_seconds: bool) -
     idle = [name for name in _PLAIN_RUN if name in running] + ["seconds"] * has_seconds
     if idle:
         raise Error(f"`{idle[0]}` does not go with `backtest`, which keeps an account of its own")
-    pop_terms(dict(running))
+    pop_terms(dict(running))  # so that a bad term fails here, and not in every worker
 
 
 def _key(task: Task, release: list[int]) -> str:

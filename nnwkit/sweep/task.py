@@ -13,7 +13,7 @@ from nnwkit.converters.market.period import WHOLE, Period
 from nnwkit.converters.tables.source import Rows, spell_time
 from nnwkit.converters.tables.writing import default_names
 from nnwkit.files.model import file_of
-from nnwkit.files.options import MODES
+from nnwkit.files.options import without_modes
 from nnwkit.format.errors import Error
 from nnwkit.format.network import Network
 from nnwkit.format.notes import (
@@ -92,8 +92,8 @@ def _perform(task: Task) -> Outcome:
 def _traded(model: Pipeline | Network, history: str, options: dict[str, Any]) -> dict[str, Any]:
     from nnwkit.backtesting.api import backtest, check_trades
 
-    options = {name: value for name, value in options.items() if name not in MODES}
-    return backtest(check_trades(model), history, keep_deals=False, **options).as_row()
+    result = backtest(check_trades(model), history, keep_deals=False, **without_modes(options))
+    return result.as_row()
 
 
 def _found(summary: RunSummary) -> dict[str, int]:
