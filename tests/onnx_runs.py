@@ -8,7 +8,7 @@ As a script, it runs each FOLDER/X.onnx on the rows of X.npz, and writes X.npy. 
 import os
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -25,19 +25,35 @@ def on_onnx_runtime(model):
     return shapes, [value.name for value in session.get_outputs()], partial(session.run, None)
 
 
-def on_openvino(model):
+def on_openvino(model, reshaped=False):
     sys.modules["openvino_telemetry"] = None  # or importing OpenVINO reports to its maker
     import openvino
 
     core = openvino.Core()
-    graph = core.read_model(model.SerializeToString())
-    compiled = core.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     shapes = {
         x.name: [size.dim_param or size.dim_value for size in x.type.tensor_type.shape.dim]
         for x in model.graph.input
     }
+    widths = {name: shape[1] for name, shape in shapes.items() if name != "state"}
     names = [x.name for x in model.graph.output]
-    return shapes, names, lambda feeds: [*map(compiled(feeds).__getitem__, names)]
+
+    @cache
+    def compiled(bars):
+        graph = core.read_model(model.SerializeToString())
+        if bars:
+            graph.reshape({name: [bars, width] for name, width in widths.items()})
+        return core.compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+    def run(feeds):
+        results = compiled(len(feeds["input"]) if reshaped else None)(feeds)
+        return [results[name] for name in names]
+
+    return shapes, names, run
+
+
+def on_reshaped_openvino(model):
+    """Compiled for exactly the bars of each call, which makes it fuse other nodes."""
+    return on_openvino(model, reshaped=True)
 
 
 def run_onnx(model, feeds, bars_per_call=None, runtime=on_onnx_runtime):

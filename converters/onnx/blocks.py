@@ -183,6 +183,14 @@ class Block:
     def slice(self, x: str, start: int, stop: int, axis: int = 0) -> str:
         return self.add("Slice", x, [start], [stop], [axis])
 
+    def is_number(self, x: str) -> str:
+        """Whether `x` is not NaN.
+
+        `IsNaN` will not do. Without AVX-512, OpenVINO's overwrites its operand's register, so the
+        nodes that are fused with it read zeros. It fuses them wherever shapes are fixed.
+        """
+        return self.add("Equal", x, x)
+
     def is_finite(self, x: Any) -> str:
         return self.add("Less", self.add("Abs", x), np.inf)
 

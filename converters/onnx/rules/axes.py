@@ -70,6 +70,6 @@ def emit_max(e: Emitter, x: Reduce) -> Value:
         any_above = e.block.is_set(e.add("ReduceSum", above, [axis]))
         largest = e.add("Where", any_above, largest, -np.inf)
     # Runtimes differ on NaN, but a sum of magnitudes keeps it.
-    any_nan = e.add("IsNaN", e.add("ReduceSum", e.add("Abs", source), [axis]))
-    largest = e.add("Where", any_nan, np.nan, largest)
+    all_numbers = e.block.is_number(e.add("ReduceSum", e.add("Abs", source), [axis]))
+    largest = e.add("Where", all_numbers, largest, np.nan)
     return Value(largest, layout)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from nnwkit.converters.onnx import patterns
 from nnwkit.converters.onnx.emitter import Emitter, Value, without_units
-from nnwkit.runtime.ir import idioms
 from nnwkit.runtime.ir.tensor import LEAK, Op, Shape, Tensor, broadcast_shape, constant
 
 PLAIN = {
@@ -74,7 +73,7 @@ def _exponential(e: Emitter, x: str) -> str:
         return e.add("Exp", x)
     # OpenVINO's Exp gives infinity for NaN, and from 88.4 on, where there is room up to 88.7.
     root = e.add("Exp", e.add("Mul", x, 0.5))
-    return e.add("Where", e.add("IsNaN", x), x, e.add("Mul", root, root))
+    return e.add("Where", e.block.is_number(x), e.add("Mul", root, root), x)
 
 
 def emit_sqrt(e: Emitter, x: Tensor) -> Value:
@@ -117,14 +116,11 @@ def emit_extreme(e: Emitter, x: Tensor) -> Value:
     result = e.add("Max" if x.op is Op.MAXIMUM else "Min", *names)
     for name, operand in zip(names, x.inputs, strict=True):
         if x not in e.nan_free and e.fill_value(operand) is None:  # runtimes differ on NaN
-            result = e.add("Where", e.add("IsNaN", name), name, result)
+            result = e.add("Where", e.block.is_number(name), result, name)
     return Value(result, layout)
 
 
 def emit_compare(e: Emitter, x: Tensor) -> Value:
-    if (tested := idioms.tested_for_nan(x)) is not None:
-        is_nan = mapped(e, "IsNaN", tested)
-        return Value(e.add("Not", is_nan.name), is_nan.layout, boolean=True)
     result = mapped(e, x.op.name.title(), *x.inputs)
     return Value(result.name, result.layout, boolean=True)
 

@@ -127,7 +127,7 @@ def _repaired(block: Block, x: Matmul, product: str, operands: list[Any], rank: 
     def advanced(block: Block, total: str, part: str) -> str:
         trial = block.add("Add", total, part)
         if guard is Guard.NAN_BLOCKS:
-            return block.add("Where", block.add("IsNaN", trial), total, trial)
+            return block.add("Where", block.is_number(trial), trial, total)
         if guard is Guard.FINITE_BLOCKS:
             return block.add("Where", block.is_finite(trial), trial, total)
         return trial

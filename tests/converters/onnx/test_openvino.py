@@ -5,7 +5,7 @@ import pytest
 from cases import Case
 from fresh import assert_close, normal
 from onnx.inliner import inline_local_functions
-from onnx_runs import all_nodes, on_openvino, run_onnx
+from onnx_runs import all_nodes, on_openvino, on_reshaped_openvino, run_onnx
 
 import nnwkit
 from nnwkit import example
@@ -23,6 +23,16 @@ def test_the_plain_export_matches_the_library(name):
     assert {node.domain for node in all_nodes(proto.graph.node)} == {""}
     assert proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "T"
     got = run_onnx(proto, case.steps, 5, on_openvino)["output"]
+    case.assert_close(got, case.steps["output"])
+
+
+@pytest.mark.parametrize(("name", "bars"), [("2024-07/sparse_adam", 1), ("2024-12/plr", None)])
+def test_the_plain_export_matches_the_library_at_a_fixed_number_of_bars(name, bars):
+    case = Case(name)
+    proto = nnwkit.to_onnx(case.load(), "plain", **case.options)
+    # Its fault shows only on some processors.
+    assert "IsNaN" not in {node.op_type for node in all_nodes(proto.graph.node)}
+    got = run_onnx(proto, case.steps, bars, on_reshaped_openvino)["output"]
     case.assert_close(got, case.steps["output"])
 
 

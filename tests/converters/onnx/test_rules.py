@@ -4,7 +4,14 @@ import numpy as np
 import onnx
 import pytest
 from fresh import normal
-from onnx_runs import OLD_PYTHON, on_onnx_runtime, on_openvino, run_on_old_runtime, run_onnx
+from onnx_runs import (
+    OLD_PYTHON,
+    on_onnx_runtime,
+    on_openvino,
+    on_reshaped_openvino,
+    run_on_old_runtime,
+    run_onnx,
+)
 
 from nnwkit.converters.onnx import export_graph
 from nnwkit.runtime.backends.reference import NumpyBackend
@@ -14,6 +21,7 @@ from nnwkit.runtime.lowering.graph import Graph
 
 SIZE = 240
 BOTH = (on_onnx_runtime, on_openvino)
+ALL = (*BOTH, on_reshaped_openvino)
 
 
 def carried(activation):
@@ -144,6 +152,12 @@ def test_plain_formula_matches_numpy_on_both_runtimes(name):
     assert_export_agrees(graph_of(FORMULAS[name]), ending_unsound(227), "plain", 225, runtimes=BOTH)
 
 
+@pytest.mark.parametrize("formula", [ops.exp, ops.sigmoid, lambda x: ops.maximum(x * 1e20, x)])
+def test_a_value_outlives_its_test_for_nan_at_a_fixed_number_of_bars(formula):
+    graph = graph_of(lambda x: formula(x * x[::-1]))  # the product is fused with the test
+    assert_export_agrees(graph, normal(2, SIZE), "plain", runtimes=[on_reshaped_openvino])
+
+
 @pytest.mark.skipif(not OLD_PYTHON, reason="NNWKIT_OLD_ORT_PYTHON is not set")
 def test_formulas_match_numpy_on_an_old_runtime(tmp_path):
     graphs, feeds = [*map(graph_of, FORMULAS.values())], {"input": ending_unsound(4)}
@@ -180,7 +194,7 @@ def test_phases_in_the_millions(wave):
 )
 def test_the_plain_export_keeps_a_last_digit_that_decides(formula):
     rows = normal(4, SIZE) * np.float32(2e9)
-    assert_export_agrees(graph_of(formula), rows, "plain", tolerance=1e-6, runtimes=BOTH)
+    assert_export_agrees(graph_of(formula), rows, "plain", tolerance=1e-6, runtimes=ALL)
 
 
 def stateful_graph():
