@@ -137,7 +137,7 @@ class Emitter:
         value = self.turned.get(unshaped(tensor)) or self.spread(tensor)
         return self.block.total(self.view(value, value.layout))
 
-    def carried(self, x: str) -> str:
+    def carried(self, x: str, one_row: bool = False) -> str:
         """`x` as a loop's body hands it to the next round.
 
         OpenVINO may keep it in the buffer of one of the body's inputs, and overwrite it with that
@@ -145,6 +145,8 @@ class Emitter:
         """
         if not self.portable:
             return x
+        if one_row:
+            return self.add("CumSum", x, 0)
         return self.add("Squeeze", self.add("CumSum", self.add("Unsqueeze", x, [0]), 0), [0])
 
     def bars(self, like: str | None = None) -> str:

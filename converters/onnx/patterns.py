@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnwkit.runtime.ir import ops
 from nnwkit.runtime.ir.tensor import (
     Accumulate,
     Array,
@@ -38,6 +39,15 @@ def clipped(x: Tensor) -> tuple[Tensor, float, float] | None:
     if (high := with_scalar(x, Op.MINIMUM)) and (low := with_scalar(high[0], Op.MAXIMUM)):
         return (*low, high[1]) if low[1] <= high[1] else None
     return None
+
+
+def barrier(x: Tensor) -> Tensor:
+    """`x` itself, but no runtime joins two operations across a maximum."""
+    return ops.maximum(x, x)
+
+
+def is_barrier(x: Tensor) -> bool:
+    return x.op is Op.MAXIMUM and x.inputs[0] is x.inputs[1]
 
 
 def without_guard(x: Tensor) -> Tensor:

@@ -66,6 +66,8 @@ class Speculation:
         return _witnesses(self.assumed)
 
     def _unguarded(self, x: Tensor) -> Tensor:
+        if patterns.is_barrier(x):
+            return x
         if x.op is Op.WHERE:
             x = arithmetic.merged(x, self._selections.get(x.inputs[2], x.inputs[2]))
         form = arithmetic.masked_exponential(x)
@@ -175,7 +177,7 @@ def _spreading_inputs(x: Tensor) -> Sequence[Tensor]:
         return [y for y, term in zip(x.inputs, x.body.arguments[1:], strict=True) if term in proved]
     if x.op is Op.DIV:
         return x.inputs[:1]
-    return x.inputs if x.op in _SPREADS else ()
+    return x.inputs if x.op in _SPREADS or patterns.is_barrier(x) else ()
 
 
 def _underived(assumed: Sequence[Tensor]) -> list[Tensor]:

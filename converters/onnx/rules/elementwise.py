@@ -38,10 +38,15 @@ def aligned(e: Emitter, inputs: Sequence[Tensor], booleans: int = 0) -> tuple[li
     names = [
         e.operand(x, layout, position < booleans)
         if fill is None
-        else e.block.constant(fill != 0 if position < booleans else fill)
+        else _number(e, fill != 0 if position < booleans else fill)
         for position, (x, fill, layout) in enumerate(zip(inputs, fills, layouts, strict=False))
     ]
     return names, layouts[-1]
+
+
+def _number(e: Emitter, value: float) -> str:
+    # OpenVINO's `reshape` fails on a product to which a number without an axis is added.
+    return e.block.constant([value] if e.portable else value)
 
 
 def mapped(e: Emitter, op: str, *inputs: Tensor, **attributes: float) -> Value:
@@ -114,8 +119,10 @@ def emit_extreme(e: Emitter, x: Tensor) -> Value:
         return Value(e.add("Clip", source, *clip[1:]), layout)
     names, layout = aligned(e, x.inputs)
     result = e.add("Max" if x.op is Op.MAXIMUM else "Min", *names)
+    if x in e.nan_free or patterns.is_barrier(x):
+        return Value(result, layout)
     for name, operand in zip(names, x.inputs, strict=True):
-        if x not in e.nan_free and e.fill_value(operand) is None:  # runtimes differ on NaN
+        if e.fill_value(operand) is None:  # runtimes differ on NaN
             result = e.add("Where", e.block.is_number(name), result, name)
     return Value(result, layout)
 

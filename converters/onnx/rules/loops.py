@@ -117,7 +117,7 @@ def _recur(
     outputs = [(x, _layout(carry)) for carry, x in steps.items()]
     outputs += [(x, body.value(x).layout) for x in results]
     ends = [body.operand(x, layout) for x, layout in outputs]
-    ends[: len(steps)] = map(body.carried, ends[: len(steps)])
+    ends[: len(steps)] = [body.carried(end, one_row=True) for end in ends[: len(steps)]]
     returned = [declare(name, layout) for name, (_, layout) in zip(ends, outputs, strict=True)]
     taken = [declare(value.name, value.layout) for value in given.values()]
     starts = [first[x].name for x in steps]
