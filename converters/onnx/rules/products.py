@@ -9,6 +9,7 @@ from nnwkit.converters.onnx.blocks import FLOAT, Block, declare
 from nnwkit.converters.onnx.emitter import Emitter, Value, without_units
 from nnwkit.converters.onnx.rules.elementwise import widened
 from nnwkit.runtime.ir.tensor import (
+    ELEMENTWISE,
     GUARD_BLOCK,
     Guard,
     Matmul,
@@ -16,8 +17,11 @@ from nnwkit.runtime.ir.tensor import (
     Shape,
     Tensor,
     is_guarded,
+    ordered,
     unshaped,
 )
+
+_WIDEST_CHAINED = 256
 
 
 def emit_matmul(e: Emitter, x: Matmul) -> Value:
@@ -28,6 +32,10 @@ def emit_matmul(e: Emitter, x: Matmul) -> Value:
         layout: Shape = (rows, width)
         layouts: list[Shape] = [(rows, depth), (depth, width), (1, width)]
         operands = [e.operand(y, shape) for y, shape in zip(x.inputs, layouts, strict=False)]
+        if e.portable and max(depth, width) <= _WIDEST_CHAINED and _follows_product(a):
+            # For a few fixed bars, OpenVINO joins small products with the arithmetic around them,
+            # and crashes if that adds a residual. It joins nothing across this identity.
+            operands[0] = e.add("LeakyRelu", operands[0], alpha=1.0)
         if turned := _turned(e, a):
             product = e.add("Gemm", turned, *operands[1:], transA=1)
         else:
@@ -69,6 +77,13 @@ def _is_affine(x: Tensor) -> bool:
     a, b, *bias = x.inputs
     fixed = not any(y.varying for y in (b, *bias))
     return a.varying and fixed and b.size == math.prod(b.shape[-2:])
+
+
+def _follows_product(x: Tensor) -> bool:
+    """Whether only element-wise ops lie between a product with a fixed matrix and `x`."""
+    passed = {*ELEMENTWISE, Op.RESHAPE} - {Op.LEAKY_RELU}
+    reached = ordered([x], stop=lambda y: y.op not in passed)
+    return any(y.op is Op.MATMUL and _is_affine(y) for y in reached)
 
 
 def _stacked(shapes: list[Shape]) -> list[Shape]:
