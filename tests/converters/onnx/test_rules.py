@@ -158,6 +158,19 @@ def test_a_value_outlives_its_test_for_nan_at_a_fixed_number_of_bars(formula):
     assert_export_agrees(graph, normal(2, SIZE), "plain", runtimes=[on_reshaped_openvino])
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: projected(ops.tanh(projected(x[None], 8, Guard.NONE)), SIZE, Guard.NONE) - x,
+        lambda x: (x.reshape(4, 60)[:, :2] @ constant(normal(2, 1)) + 3).take([1, 0], axis=0),
+    ],
+    ids=["residual", "number as bias"],
+)
+def test_small_products_compile_for_a_fixed_number_of_bars(formula):
+    graph = graph_of(formula)
+    assert_export_agrees(graph, normal(8, SIZE), "plain", runtimes=[on_reshaped_openvino])
+
+
 @pytest.mark.skipif(not OLD_PYTHON, reason="NNWKIT_OLD_ORT_PYTHON is not set")
 def test_formulas_match_numpy_on_an_old_runtime(tmp_path):
     graphs, feeds = [*map(graph_of, FORMULAS.values())], {"input": ending_unsound(4)}
@@ -243,8 +256,33 @@ def test_a_carry_outlives_the_input_that_it_is_computed_from():
     assert_export_agrees(graph, normal(5, SIZE), "plain", runtimes=BOTH)
 
 
+@pytest.mark.parametrize("batch", [1000, 100_000, "varying"])
+def test_a_running_mean_keeps_every_digit(batch):
+    """Of a price that barely moves. The reciprocal of the batch would make it drift."""
+    graph = graph_of(lambda x: x)
+    x, slot = graph.layers[0], State(0, 2, (SIZE,))
+    batch = ops.floor(x[:1]) + 999 if batch == "varying" else batch
+    rows = 1.1 + normal(300, SIZE) / 1000
+    graph.states[slot] = rows[:2]
+    (mean,) = ops.scan(lambda mean: [(ops.finite_or(mean) * (batch - 1) + x) / batch], [slot])
+    graph.layers, graph.stateful = [mean], [mean.inputs[0]]
+    assert_export_agrees(graph, rows, "plain", tolerance=0, runtimes=ALL)
+
+
 def test_a_value_that_nears_overflow_on_the_trial_bars_keeps_its_rule():
     graph = graph_of(lambda x: ops.finite_or(x * 1e30))
     proto = export_graph(graph, [None]).model()
     assert "If" not in {node.op_type for node in proto.graph.node}
     assert_export_agrees(graph, normal(4, SIZE) * np.float32(1e9), None)
+
+
+@pytest.mark.parametrize("scale", [1e30, 3e38], ids=["huge", "infinite"])
+def test_a_value_that_overflows_inside_a_loop_keeps_its_rule(scale):
+    graph = graph_of(lambda x: x)
+    x, slot = graph.layers[0], State(0, 2, (SIZE,))
+    graph.states[slot] = normal(2, SIZE)
+    (carry,) = ops.scan(lambda before: [ops.tanh(ops.finite_or((before + x) * scale))], [slot])
+    graph.layers, graph.stateful = [carry], [carry.inputs[0]]
+    proto = export_graph(graph, [None]).model()
+    assert "If" not in {node.op_type for node in proto.graph.node}
+    assert_export_agrees(graph, normal(4, SIZE), None)
