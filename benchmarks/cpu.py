@@ -6,6 +6,7 @@ python benchmarks/cpu.py CORPUS [CORPUS ...] --bars 1 1024
 import argparse
 import json
 import logging
+from functools import partial
 from pathlib import Path
 
 import cpu_peers
@@ -18,35 +19,46 @@ from nnwkit.run import benchmarking
 CHUNKS = benchmarking.CHUNKS[2:]  # a peer's one bar a call is timed too, and is never its best
 
 
-def batched(name, peer, net, feeds):
-    """At its best chunk. OpenVINO is also compiled for exactly that shape."""
-    chunk = peer.best_chunk(feeds, CHUNKS)
-    yield peer.in_calls_of(chunk)
-    if name.startswith("openvino") and len(feeds["input"]) % chunk == 0:
-        yield cpu_peers.PEERS[name](net.model, chunk, **net.options).in_calls_of(chunk)
+def forms(name, make, peer, feeds, bars):
+    """What makes each form of a peer that is timed. `peer` takes any number of bars, or is None."""
+    if bars == 1:
+        if peer:
+            yield "one bar", partial(peer.in_calls_of, 1)
+        if "plain" not in name:  # the export for MetaTrader has fixed shapes
+            yield "mt5", lambda: make(target="mt5").in_calls_of(1)
+    elif peer:
+        chunk = peer.best_chunk(feeds, CHUNKS)
+        yield f"{chunk} bars", partial(peer.in_calls_of, chunk)
+        if name.startswith("openvino") and bars % chunk == 0:
+            yield f"fixed at {chunk} bars", lambda: make(chunk).in_calls_of(chunk)
+
+
+def checker(net, session, feeds):
+    """The check of a contender on `feeds`, against NumPy."""
+    first = {name: rows[: cpu_peers.CHECKED] for name, rows in feeds.items()}
+    session.reset()
+    reference = session.run(first["input"], first.get("second"))
+    return lambda label, make: cpu_peers.checked(f"{label} for {net.name}", make, feeds, reference)
 
 
 def measure(net, args):
     session = nnwkit.Session(net.model, "numpy", **net.options)
     flops = zoo.flops_per_bar(session.graph)
     ours = benchmarking.ours(net.model, args.device, **net.options)
-    sample = net.feeds(cpu_peers.CHECKED)
-    reference = session.run(sample["input"], sample.get("second"))
-    assert cpu_peers.is_right(ours.timed(sample)[1], reference), net.name
-    peers = {name: cpu_peers.checked(name, net, reference, sample) for name in args.peers}
+    makers = {name: partial(cpu_peers.PEERS[name], net.model, **net.options) for name in args.peers}
+    checked = checker(net, session, net.feeds(cpu_peers.CHECKED))
+    peers = {name: checked(name, make) for name, make in makers.items()}
     for asked in args.bars:
         bars = min(asked, max(64, int(args.gflop * 1e9 / flops) // 64 * 64))
         feeds = net.feeds(int(np.clip(1e9 // flops, 4, 50)) if bars == 1 else bars)
-        contenders = {"nnwkit": ours.in_calls_of(bars)}
+        checked = checker(net, session, feeds)
+        contenders = {"nnwkit": checked("nnwkit", partial(ours.in_calls_of, bars))}
+        assert contenders["nnwkit"], net.name
         for name, peer in peers.items():
-            if bars > 1:
-                forms = list(batched(name, peer, net, feeds)) if peer else []
-            else:  # the export for MetaTrader has fixed shapes
-                fixed = None
-                if "plain" not in name:
-                    fixed = cpu_peers.checked(name, net, reference, sample, target="mt5")
-                forms = [form.in_calls_of(1) for form in (peer, fixed) if form]
-            contenders |= {f"{name} {at}": form for at, form in enumerate(forms)}
+            for form, make in forms(name, makers[name], peer, feeds, bars):
+                label = f"{name} ({form})"
+                if contender := checked(label, make):
+                    contenders[label] = contender
         timings = benchmarking.race(contenders, feeds, args.seconds)
         times = {}
         for form, timing in timings.items():

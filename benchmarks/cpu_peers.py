@@ -58,21 +58,16 @@ PEERS = {
 }
 
 
-def is_right(result, reference):
-    return benchmarking.difference(result, reference) <= TOLERANCE
-
-
-def checked(name, net, reference, feeds, **options):
-    """None, and a word on stderr, if the peer fails on this net or is wrong."""
-    sample = {key: rows[:CHECKED] for key, rows in feeds.items()}
+def checked(label, make, feeds, reference):
+    """What `make` gives; or None, and a word on stderr, if that fails on `feeds` or is wrong."""
     try:
-        peer = PEERS[name](net.model, **net.options, **options)
-        _, result = peer.in_calls_of(1 if options else CHECKED).timed(sample)
+        contender = make()
+        _, result = contender.timed(feeds)
     except Exception as error:
         problem = " ".join(str(error).split())[-200:]
     else:
-        if is_right(result, reference):
-            return peer
+        if benchmarking.difference(result, reference) <= TOLERANCE:
+            return contender
         problem = "its result is wrong"
-    print(f"{net.name}: no {name} {options or ''}: {problem}", file=sys.stderr)
+    print(f"no {label}: {problem}", file=sys.stderr)
     return None
