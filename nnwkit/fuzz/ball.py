@@ -102,7 +102,7 @@ class Ball:
         return monotone(lambda a, b: np.where(a < b, 1.0, 0.0), self, other)
 
     def __gt__(self, other: Number) -> "Ball":  # type: ignore[misc]
-        return ball(other) < self
+        return monotone(lambda a, b: np.where(a > b, 1.0, 0.0), self, other)
 
     def __matmul__(self, other: "Ball") -> "Ball":
         a, b = np.abs(self.value), np.abs(other.value)

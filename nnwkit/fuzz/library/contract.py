@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -92,6 +92,18 @@ class Trial:
 
     def real(self, name: str, *options: float) -> float:
         return float(np.float32(self.pick(name, options)))
+
+    def flagged(self, launch: Launch, results: int | None = None) -> Launch:
+        """With the two parameters that 2026 may add: a status for each result, and its switch.
+
+        A status is 1 where a value was not finite. By default each work-item has one result.
+        """
+        if self.arity <= len(launch.arguments):
+            return launch
+        status, enabled = self.uniform(results or math.prod(launch.items)), self.flag("flags")
+        flags = {status: Ball(np.zeros(status.shape), float(self.extreme))} if enabled else {}
+        arguments = [*launch.arguments, status, enabled]
+        return replace(launch, arguments=arguments, expect=lambda: {**launch.expect(), **flags})
 
     def either(self, name: str, *options: Option) -> Option:
         """Within `expect`: a point on which revisions differ by design. Any option is right."""

@@ -7,12 +7,13 @@ import numpy as np
 
 from nnwkit.format.header import Activation
 from nnwkit.fuzz import ball
-from nnwkit.fuzz.ball import ULP, Array, Ball, clip, concatenate, stored, where
+from nnwkit.fuzz.ball import ULP, Array, Ball, clip, concatenate, sqrt, stored, where
 from nnwkit.fuzz.library.contract import Trial, finite
 
 NONE, TANH, SIGMOID, LEAKY, SOFTPLUS, GELU, MINUS_SOFTPLUS, ELU = sorted(map(int, Activation))
 CLASSIC = (NONE, TANH, SIGMOID, LEAKY)  # those that every revision has
 JACOBIAN, FEWEST_SLOPES = 50_000, 4  # its elements, and its rows however long they are
+POW_ULPS = 16  # what OpenCL allows pow, even for a square
 SATURATED = 3e-9  # what clamping an exponent to ±20 can change
 
 
@@ -127,3 +128,9 @@ def standardize(x: Ball) -> tuple[Ball, Ball]:
     """Each row less its mean, and its population variance."""
     centred = x - x.mean()
     return centred, (centred * centred).mean()
+
+
+def weighted_deviation(mean: Ball, mean_square: Ball) -> Ball:
+    """It is 1 where there is no variance."""
+    variance = mean_square - mean * mean
+    return where(variance > 0, sqrt(variance), 1)

@@ -7,6 +7,7 @@
 #define SYNC barrier(CLK_LOCAL_MEM_FENCE)
 #define ROW (ID(0) * COUNT(2) + ID(2))
 #define PLANTED(name) 0
+#define CLEAR(at) if (flagged) status[at] = 0
 
 float squash(float x, int kind) {
     if (kind == 0) return tanh(x);
@@ -85,7 +86,9 @@ kernel void MH2PyrAttentionOut(G *q, G *kv, G *p, G *y, int width, int key_heads
     if (ID(1)) return;
     kv += ID(2) % key_heads * width, p += ROW * keys;
     FOR(j, keys) {
-        const float logit = product(q + ROW * width, kv + j * step, width, 1) / sqrt((float)width);
+        const int skipped = PLANTED(only the last component is multiplied) ? width - 1 : 0;
+        const float logit =
+            product(q + ROW * width + skipped, kv + j * step + skipped, width - skipped, 1) / sqrt((float)width);
         p[j] = abs(j - ID(0)) <= (window + 1) / 2 ? logit : -INFINITY;
     }
     softmax(p, keys, 1);
@@ -118,14 +121,26 @@ kernel void QIndexAttention(G *q, G *kv, G *p, G *chosen, G *y, int width, int k
 }
 
 kernel void ProbAttentionQeuryImp(G *q, G *kv, G *chosen, G *y, int width) {
+    local float logits[1024];
+    const int slots = PLANTED(over 64 sampled keys share slots) ? 64 : 1024;
+    const int key = (int)chosen[ID(1) * COUNT(2) + ID(2)] * COUNT(2) + ID(2);
     float top = -INFINITY, sum = 0;
+    logits[ID(1) % slots] = product(q + ROW * width, kv + 2 * width * key, width, 2);
+    SYNC;
     if (ID(1)) return;
-    FOR(j, COUNT(1)) {
-        const int key = (int)chosen[j * COUNT(2) + ID(2)] * COUNT(2) + ID(2);
-        const float logit = product(q + ROW * width, kv + 2 * width * key, width, 2);
-        top = fmax(top, logit), sum += logit;
-    }
+    FOR(j, COUNT(1)) top = fmax(top, logits[j % slots]), sum += logits[j % slots];
     y[ROW] = top - sum / COUNT(1);
+}
+
+kernel void MaskAttention(G *q, G *kv, G *p, G *mask, G *y, int width, int key_heads) {
+    const int keys = COUNT(1), step = 2 * key_heads * width;
+    if (ID(1)) return;
+    kv += ID(2) % key_heads * width, p += ROW * keys, mask += ID(0) * keys;
+    FOR(j, keys) {
+        const float logit = product(q + ROW * width, kv + j * step, width, 1) / sqrt((float)width);
+        p[j] = mask[j] != 0 ? mask[j] * logit : -INFINITY;
+    }
+    attend(p, kv + step / 2, y + ROW * width, keys, width, step, 1);
 }
 
 kernel void MaskAttentionComplex(G *q, G *kv, G *p, G *mask, G *y, int width, int key_heads) {
@@ -321,7 +336,7 @@ kernel void FeatureSmoothing(G *x, G *y, int reach) {
         const int first = max(ID(0) - side, 0), count = min(ID(0) + side + 1, COUNT(0)) - first;
         float sum = 0;
         FOR(j, count) sum += x[(first + j) * COUNT(1) + ID(1)];
-        y[side * COUNT(1)] = sum / count;
+        y[side * COUNT(1)] = sum / (count + (PLANTED(the far edge counts a row more) && ID(0) + side >= COUNT(0)));
     }
 }
 
@@ -402,15 +417,16 @@ kernel void MHFAT(G *q, G *kv, G *scales, G *p, G *y, int width, int mask) {
 }
 
 kernel void SparseSoftmaxHausdorff(G *a, G *b, G *y, G *places, int width, int kept) {
+    local float gaps[PLANTED(only 64 gaps fit) ? 64 : 1024];
     const int pair = ID(1) * COUNT(2) + ID(2);
     float sum = 0, total = 0;
+    gaps[ID(0)] = fabs(a[ID(1) * width + ID(0)] - b[ID(2) * width + ID(0)]);
+    SYNC;
     if (ID(0)) return;
-    a += ID(1) * width, b += ID(2) * width;
     FOR(d, width) {
-        const float gap = fabs(a[d] - b[d]);
         int rank = 0;
-        FOR(e, width) rank += fabs(a[e] - b[e]) > gap || (fabs(a[e] - b[e]) == gap && e < d);
-        if (rank < kept) places[pair * kept + rank] = d, total += exp(gap), sum += exp(gap) * gap;
+        FOR(e, width) rank += gaps[e] > gaps[d] || (gaps[e] == gaps[d] && e < d);
+        if (rank < kept) places[pair * kept + rank] = d, total += exp(gaps[d]), sum += exp(gaps[d]) * gaps[d];
     }
     y[pair] = sum / total;
 }
@@ -418,21 +434,347 @@ kernel void SparseSoftmaxHausdorff(G *a, G *b, G *y, G *places, int width, int k
 kernel void MarketStateDensity(G *past, G *y, int depth, int side, float step) {
     const int width = COUNT(0), bins = 2 * side + 1;
     past += ID(2) * depth * width + ID(0);
-    for (int bin = ID(1); bin < bins; bin += COUNT(1)) {
+    for (int bin = ID(1); bin < bins; bin += PLANTED(only a bin for each work-item) ? bins : COUNT(1)) {
         float count = 0;
         FOR(age, depth) count += clamp((int)floor((past[0] - past[age * width]) / step), -side, side) == bin - side;
         y[(ID(2) * bins + bin) * width + ID(0)] = count / depth;
     }
 }
 
+// Of equal scores, the older one. `sense` turns that round.
+bool is_worse(G *ages, G *scores, G *valid, int at, int than, int sense) {
+    if (!valid[at] || !valid[than]) return valid[at] != valid[than] ? !valid[at] : at < than;
+    return scores[at] != scores[than] ? scores[at] < scores[than] : sense * (ages[at] - ages[than]) > 0;
+}
+
 kernel void CogDriverRankTCMInsertPending(G *memory, G *ages, G *scores, G *valid, G *x, int depth,
                                           int width, int variables) {
-    int worst = ID(0);
+    local int worst_of[PLANTED(only 64 work-items can offer a slot) ? 64 : 1024];
+    const int end = depth * variables, across = PLANTED(ties between work-items go the other way) ? -1 : 1;
+    int worst = min(ID(1), depth - 1) * variables + ID(0);
+    for (int at = worst; at < end; at += width * variables)
+        if (is_worse(ages, scores, valid, at, worst, 1)) worst = at;
+    worst_of[ID(1)] = worst;
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     if (ID(1)) return;
-    for (int at = ID(0); at < depth * variables; at += variables) {
-        ages[at] += valid[at];
-        if (valid[at] * (1 + scores[at]) < valid[worst] * (1 + scores[worst])) worst = at;
-    }
+    FOR(lane, width) if (is_worse(ages, scores, valid, worst_of[lane], worst, across)) worst = worst_of[lane];
+    for (int at = ID(0); at < end; at += variables) ages[at] += valid[at];
     FOR(d, width) memory[worst * width + d] = x[ID(0) * width + d];
     ages[worst] = valid[worst] = 1, scores[worst] = 0;
+}
+
+kernel void FQF_Sample(G *q, G *p, G *draws, G *y) {
+    local float row[PLANTED(only 64 quantiles can be sampled) ? 64 : 1024];
+    const int count = COUNT(0);
+    float mass = 0, sum = 0;
+    int at = 0;
+    row[ID(0)] = p[ID(1) * count + ID(0)];
+    SYNC;
+    if (ID(0)) return;
+    FOR(j, count) mass += row[j];
+    while (at < count - 1 && (sum += row[at]) < draws[ID(1)] * mass) at++;
+    y[ID(1)] = q[ID(1) * count + at];
+}
+
+float spectrum(float share, int measure, float level, float mean_weight) {
+    const float tail = fmin(share / level, 1);
+    if (measure == 1) return tail;
+    if (measure == 2) return mix(tail, share, mean_weight);
+    if (measure == 3 && level > 0) return expm1(-level * share) / expm1(-level);
+    return measure == 4 ? 1 - pow(fmax(1 - share, 0), level) : share;
+}
+
+kernel void FQF_SRMForward(G *q, G *p, G *y, int measure, float level, float mean_weight) {
+    local float row[PLANTED(only 64 quantiles can be weighed) ? 64 : 1024];
+    float mass = 0, sum = 0, before = 0, risk = 0;
+    row[ID(0)] = p[ID(1) * COUNT(0) + ID(0)];
+    SYNC;
+    if (ID(0)) return;
+    FOR(j, COUNT(0)) mass += row[j];
+    FOR(j, COUNT(0)) {
+        const float after = spectrum((sum += row[j]) / mass, measure, level, mean_weight);
+        risk += q[ID(1) * COUNT(0) + j] * (after - before), before = after;
+    }
+    y[ID(1)] = risk;
+}
+
+bool is_small_power_of_two(int count) { return count <= 64 && popcount(count) == 1; }
+
+kernel void FQF_MonotoneRearrange(G *q, G *p, G *sorted_q, G *sorted_p, G *order, G *notes) {
+    const int count = COUNT(0), own = ID(0), row = ID(1) * count;
+    if (PLANTED(only a small power of two is rearranged) && !is_small_power_of_two(count)) return;
+    q += row, p += row, notes += 6 * ID(1);
+    int at = row;
+    FOR(j, count) at += q[j] < q[own] || (!(q[j] > q[own]) && j < own);
+    sorted_q[at] = q[own], sorted_p[at] = p[own], order[at] = own;
+    if (own) return;
+    FOR(k, 6) notes[k] = k == 3;
+    FOR(j, count - 1) notes[0] += q[j + 1] < q[j], notes[1] += fmax(q[j] - q[j + 1], 0);
+    FOR(k, 2) notes[k] /= max(count - 1, 1);
+    FOR(j, count) notes[2] += p[j], notes[3] = fmin(notes[3], p[j]), notes[4] = fmax(notes[4], p[j]);
+}
+
+kernel void RAGScore(G *query, G *centroids, G *used, G *y, int count, int width) {
+    G *own = centroids + ID(0) * width;
+    const float lengths = sqrt(product(query, query, width, 1)) * sqrt(product(own, own, width, 1));
+    y[ID(0)] = used[ID(0)] > 0 ? product(query, own, width, 1) / lengths : -FLT_MAX;
+}
+
+// An index and its score. Without `paired`, the source holds only scores.
+float2 candidate(G *source, bool paired, int at, int count) {
+    const float score = at >= count ? -FLT_MAX : source[paired ? 2 * at + 1 : at];
+    return score > -FLT_MAX ? (float2)(paired ? source[2 * at] : at, score) : (float2)(-1, -FLT_MAX);
+}
+
+void keep_best(G *source, bool paired, global float2 *y, int count, int lanes, int kept) {
+    const int block = ID(0) / lanes;
+    const float2 own = candidate(source, paired, ID(0), count);
+    int rank = 0;
+    for (int at = block * lanes; at < (block + 1) * lanes; at++) {
+        const float2 other = candidate(source, paired, at, count);
+        rank += other.y != own.y ? other.y > own.y : other.x != own.x ? other.x < own.x : at < ID(0);
+    }
+    if (rank < kept) y[block * kept + rank] = own;
+}
+
+kernel void RAGPartial(G *scores, global float2 *y, int count, int lanes, int kept) {
+    if (PLANTED(only a small power of two is ranked) && !is_small_power_of_two(lanes)) return;
+    keep_best(scores, false, y, count, lanes, kept);
+}
+
+kernel void RAGMerge(G *pairs, global float2 *y, int count, int lanes, int kept) {
+    if (PLANTED(only a small power of two is merged) && !is_small_power_of_two(lanes)) return;
+    keep_best(pairs, true, y, count, lanes, kept);
+}
+
+kernel void RAGTokenGate(G *x, G *y, G *relevance, G *w, G *share, int tokens, int width, float sharpness) {
+    *share = 0;
+    FOR(j, tokens) if (x[(j + 1) * width - 2] > 0) *share = squash(sharpness * (*relevance - w[1]), 1);
+    FOR(at, tokens * width) y[at] = *share * x[at];
+}
+
+kernel void ScenarioForecastForward(G *x, G *prototypes, G *pairs, G *summaries, G *same_pairs, G *residuals,
+                                    G *logits, G *doubts, G *z, G *u, G *p, int scenarios, int horizon,
+                                    int width, int phase, G *log_p, G *log_u, int variables, G *valid, G *w1,
+                                    G *w2, G *w3, int count1, int count2, int count3) {
+    const int d = ID(0), own = ID(1) * width + d, size = variables * width;
+    float sum = 0;
+    if (PLANTED(over 256 numbers give no forecast) && size > 256) return;
+    FOR(h, horizon) {
+        const int step = (ID(2) * variables + ID(1)) * horizon + h, at = step * width + d;
+        sum += prototypes[at];
+        if (phase) z[at] = x[own] + prototypes[at] + residuals[at];
+        if (phase && !d) u[step] = clamp(doubts[step] + 0.001f, 0.001f, 10.0f), log_u[step] = log(u[step] + 1e-6f);
+        if (!phase) FOR(side, 2) {
+            const int place = (2 * step + side) * width + d;
+            pairs[place] = same_pairs[place] = side ? prototypes[at] : x[own];
+        }
+    }
+    if (!phase) summaries[2 * ID(2) * size + own] = x[own], summaries[(2 * ID(2) + 1) * size + own] = sum / horizon;
+    if (!own && phase) log_p[ID(2)] = log(p[ID(2)] + 1e-6f);
+    if (!own && !phase) valid[ID(2)] = 1;
+}
+
+kernel void INFNetBGU(global float2 *moves, G *series, G *context, G *plans, G *new_series, G *new_context,
+                      G *new_plans, int units, int variables, int tokens, int scenarios) {
+    const int part = clamp(ID(2) - variables + 1, 0, 2), row = ID(0), width = COUNT(1);
+    if (row >= (part == 0 ? units : part == 1 ? tokens : scenarios)) return;
+    const float2 move = moves[(ID(2) + (part == 2) * row) * width + ID(1)];
+    const int at = (!part * ID(2) * units + row) * width + ID(1);
+    G *x = part == 0 ? series : part == 1 ? context : plans;
+    G *y = part == 0 ? new_series : part == 1 ? new_context : new_plans;
+    y[at] = x[at] * (1 + squash(move.x, 1)) + move.y;
+}
+
+kernel void CSLSTM_FeedForward(global float4 *gates, G *memory, G *y) {
+    const int at = ID(1) * COUNT(0) + ID(0);
+    const float4 own = gates[at];
+    const float excess = pown(1 + exp(-own.s0), 2) - 1;
+    const float kept = 1 - tanh(PLANTED(the forget gate exceeds 1) ? -excess : excess);
+    memory[at] = kept * memory[at] + tanh(squash(own.s1, 1)) * tanh(own.s2);
+    y[at] = squash(own.s3, 1) * tanh(memory[at]);
+}
+
+kernel void GRU(G *gates, G *state, G *y) {
+    const int width = COUNT(1), at = ID(0) * width + ID(1);
+    G *fresh = gates + 6 * ID(0) * width + ID(1), *past = fresh + 3 * width;
+    const float update = squash(*fresh + *past, 1), reset = squash(fresh[width] + past[width], 1);
+    y[at] = (1 - update) * state[at] + update * tanh(fresh[2 * width] + reset * past[2 * width]);
+}
+
+kernel void FloatToSpike(G *x, G *levels, G *y) {
+    y[ID(0)] = fabs(x[ID(0)]) < levels[ID(0)] ? 0 : sign(x[ID(0)]);
+    x[ID(0)] -= y[ID(0)] * levels[ID(0)];
+}
+
+kernel void FeedForwardMultWinConv(G *w, G *x, G *y, global int *widths, int length, int parts, int filters,
+                                   int kind) {
+    const int part = ID(0) / filters % parts, width = widths[part];
+    x += ID(1) * length;
+    FOR(j, parts) x += widths[j] * (ID(0) / filters / parts + (j < part));
+    FOR(j, part) w += (widths[j] + 1) * filters;
+    w += ID(0) % filters * (width + 1);
+    y[ID(1) * COUNT(0) + ID(0)] = squash(product(w, x, width, 1) + w[width], kind);
+}
+
+kernel void FeedForwardMaskMultWinConv(G *w, G *x, G *gates, G *y, int size, int width, int parts, int kind) {
+    const int row = ID(2) * COUNT(0) + ID(0);
+    float sum = 0;
+    FOR(part, parts) {
+        G *own = w + ((ID(2) * parts + part) * COUNT(1) + ID(1)) * (width + 1);
+        const int at = row * parts + part;
+        if (gates[at] > 0) sum += gates[at] * (product(own, x + at * width, width, 1) + own[width]);
+    }
+    y[row * COUNT(1) + ID(1)] = squash(sum, kind);
+}
+
+kernel void PeriodNorm(G *x, global float2 *moments, G *y, int length) {
+    const int span = COUNT(1), start = ID(2) * length + ID(0) * span, count = min(span, length - ID(0) * span);
+    float mean = 0, variance = 0;
+    if (ID(1)) return;
+    FOR(j, count) mean += x[start + j] / count;
+    FOR(j, count) variance += pown(x[start + j] - mean, 2) / count;
+    moments[ID(2) * COUNT(0) + ID(0)] = (float2)(mean, sqrt(variance));
+    FOR(j, count) y[start + j] = variance > 0 ? (x[start + j] - mean) / sqrt(variance) : 0;
+}
+
+kernel void AttentNorm(G *x, G *weights, G *means, G *deviations, G *y, int length, int span) {
+    const int start = ID(2) * length + ID(0) * span, count = min(span, length - ID(0) * span);
+    const int at = ID(2) * COUNT(0) + ID(0);
+    float square = 0;
+    if (ID(1)) return;
+    x += start, weights += ID(2) * span;
+    FOR(j, count) square += weights[j] * x[j] * x[j];
+    const float mean = means[at] = product(weights, x, count, 1), variance = square - mean * mean;
+    deviations[at] = variance > 0 ? sqrt(variance) : 1;
+    FOR(j, count) y[start + j] = (x[j] - mean) / deviations[at];
+}
+
+kernel void RandomWalk(G *x, G *shares, G *y, int width) {
+    float sum = 1;
+    if (ID(1)) return;
+    FOR(j, width) sum += x[ID(0) * width + j];
+    shares[ID(0)] = 1 / sum;
+    FOR(j, width) y[ID(0) * width + j] = x[ID(0) * width + j] / sum;
+}
+
+void over_largest(G *row, int count) {
+    float top = 0;
+    FOR(j, count) top = fmax(top, row[j]);
+    if (top > 0) FOR(j, count) row[j] /= top;
+}
+
+kernel void CalcDistance(G *x, G *y, int width, int groups, int scaled, G *status, int flagged) {
+    const int nodes = COUNT(0), row = (ID(2) * nodes + ID(0)) * nodes;
+    CLEAR(row + ID(1));
+    if (ID(1)) return;
+    x += ID(2) * nodes * width;
+    FOR(j, nodes) {
+        y[row + j] = 0;
+        FOR(d, width) y[row + j] += pown(x[ID(0) * width + d] - x[j * width + d], 2);
+    }
+    if (scaled) over_largest(y + row, nodes);
+}
+
+kernel void MaskByDistance(G *real, G *imaginary, G *y, int width) {
+    const int nodes = COUNT(0), own = ID(0) * width;
+    if (ID(1)) return;
+    y += ID(0) * nodes;
+    FOR(j, nodes) {
+        float sum = 0;
+        if (j != ID(0)) FOR(d, width) {
+            const int other = j * width + d;
+            sum += pown(hypot(real[own + d], imaginary[own + d]) - hypot(real[other], imaginary[other]), 2);
+        }
+        y[j] = sqrt(sum);
+    }
+    over_largest(y, nodes);
+    FOR(j, nodes) y[j] = 1 - y[j];
+}
+
+kernel void ConcatDiff(G *x, G *y, int lag) {
+    const int rows = PLANTED(rows are counted in the work-group) ? get_local_size(0) : COUNT(0);
+    const int width = COUNT(1), at = ID(0) * width + ID(1);
+    y[at + ID(0) * width] = x[at];
+    y[at + (ID(0) + 1) * width] = ID(0) + lag < rows ? x[at] - x[at + lag * width] : 0;
+}
+
+kernel void DilatedDifference(G *x, global int *lags, G *y) {
+    const int rows = COUNT(0), width = COUNT(2), other = ID(0) + lags[ID(1)];
+    y[ID(1) * rows * width + ROW] = other >= 0 && other < rows ? x[ROW] - x[other * width + ID(2)] : 0;
+}
+
+kernel void DilatedCorrelation(G *x, global int *lags, G *y, int width) {
+    const int other = ID(0) + (ID(2) % 2 ? -1 : 1) * lags[ID(2) / 2];
+    if (ID(1)) return;
+    y[ROW] = other >= 0 && other < COUNT(0) ? product(x + ID(0) * width, x + other * width, width, 1) : 0;
+}
+
+kernel void LinearUpsample(G *x, G *y) {
+    const int width = COUNT(1), at = ID(0) * width + ID(1);
+    const float before = ID(0) ? x[at - width] : 0, share = COUNT(2) > 1 ? ID(2) / (COUNT(2) - 1.0f) : 1;
+    y[ROW * width + ID(1)] = before + share * (x[at] - before);
+}
+
+kernel void TSPositonEncoder(global float2 *x, G *times, global float2 *y, G *periods) {
+    const int at = (ID(0) * COUNT(1) + ID(1)) * COUNT(2) + ID(2);
+    const float half_turns = ldexp(times[ID(0)] / periods[ID(2)], ID(1) + 1);
+    y[at] = x[at] + (float2)(sinpi(half_turns), cospi(half_turns));
+}
+
+// Kernels of earlier years that now have offsets, a status for each result, or another loss.
+// Their launches go by the last axis that a body spells out, so `ID` will not do for that.
+
+kernel void SumMatrix(G *a, G *b, G *y, int width, float factor, int gap_a, int gap_b, int gap_y,
+                      G *status, int flagged) {
+    const int row = ID(0);
+    FOR(d, width) {
+        y[row * (width + gap_y) + d] = (a[row * (width + gap_a) + d] + b[row * (width + gap_b) + d]) * factor;
+        CLEAR(row * width + d);
+    }
+}
+
+kernel void SumVecMatrix(G *vector, G *x, G *y, float factor, int from_vector, int from_x, int from_y,
+                         G *status, int flagged) {
+    const int at = (ID(2) * COUNT(0) + ID(0)) * COUNT(1) + ID(1);
+    y[from_y + at] = (vector[from_vector + ID(2) * COUNT(1) + ID(1)] + x[from_x + at]) * factor;
+    CLEAR(at);
+}
+
+kernel void MatMult(G *a, G *b, G *y, int depth, int each, int from_a, int from_b, int from_y,
+                    G *status, int flagged) {
+    const int row = get_global_id(2) * COUNT(0) + ID(0), at = row * COUNT(1) + ID(1);
+    b += from_b + each * ID(2) * depth * COUNT(1) + ID(1);
+    y[from_y + at] = product(a + from_a + row * depth, b, depth, COUNT(1));
+    CLEAR(at);
+}
+
+kernel void MatMultGrad(G *a, G *to_a, G *b, G *to_b, G *grad, int depth, int each, int from_a, int from_to_a,
+                        int from_b, int from_to_b, int from_grad) {
+    const int rows = COUNT(0), columns = COUNT(1), variable = get_global_id(2), row = variable * rows + ID(0);
+    const int matrix = each * variable * depth * columns, sharing = each ? rows : rows * COUNT(2);
+    a += from_a, to_a += from_to_a, b += from_b + matrix, to_b += from_to_b + matrix, grad += from_grad;
+    if (!ID(1)) FOR(k, depth) to_a[row * depth + k] = product(grad + row * columns, b + k * columns, columns, 1);
+    if (row % sharing == 0) FOR(k, depth) {
+        float sum = 0;
+        FOR(j, sharing) sum += a[(row + j) * depth + k] * grad[(row + j) * columns + ID(1)];
+        to_b[k * columns + ID(1)] = sum;
+    }
+}
+
+kernel void GateElementMul(G *a, G *b, G *gate, G *y, G *status, int flagged) {
+    y[ID(0)] = gate[ID(0)] * a[ID(0)] + (1 - gate[ID(0)]) * b[ID(0)];
+    CLEAR(ID(0));
+}
+
+kernel void VAE_FeedForward(G *x, G *noise, G *y, G *status, int flagged) {
+    const int at = get_global_id(1) * COUNT(0) + ID(0);
+    y[at] = x[ID(0)] + exp(0.5f * x[COUNT(0) + ID(0)]) * noise[at];
+    CLEAR(at);
+}
+
+kernel void VAE_CalcHiddenGradient(G *x, G *to_x, G *noise, G *grad, float weight) {
+    const int mean = ID(0), spread = COUNT(0) + mean;
+    to_x[mean] = grad[mean] - weight * x[mean];
+    to_x[spread] = (grad[mean] * noise[mean] * exp(x[spread] / 2) - weight * expm1(x[spread])) / 2;
 }

@@ -13,6 +13,7 @@ from nnwkit.cli import main
 from nnwkit.fuzz.api import fuzz, list_kernels, replay
 from nnwkit.fuzz.choices import Choices
 from nnwkit.fuzz.library.contract import Settings
+from nnwkit.fuzz.library.instrument import rewritings
 from nnwkit.fuzz.library.launch_file import LaunchFile
 from nnwkit.fuzz.library.source import Program, Source
 from nnwkit.fuzz.library.target import LibraryKernel
@@ -23,6 +24,7 @@ pytestmark = [
     pytest.mark.usefixtures("in_process"),
 ]
 
+SOUND_2026 = Path(__file__).with_name("sound_2026.cl")
 CENTRE = """
 kernel void Centre(global const float *x, global float *y, global int *signs, float gain) {
     local float row[1024];
@@ -157,16 +159,40 @@ def test_the_manuals_launches_load(tmp_path):
         assert fuzz(source, seconds=0, folder=tmp_path, launches=launches).passed
 
 
+def faults_2026(source, name, case, seed=0):
+    """Of a small case, whose other choices are drawn."""
+    program = Program(source.by_name[name], str(source.path), source.text)
+    target = LibraryKernel(name, "opencl", False, program, Settings(), None)
+    choices = Choices({"values": "plain"} | case, Random(seed).randrange)
+    choices.room = 500
+    target.draw(choices)
+    return target.examine(choices.case, 60)
+
+
+@pytest.fixture
+def few_builds(monkeypatch):
+    """To watch local memory takes a build for each kernel. To run backwards takes one for all."""
+    monkeypatch.setattr("nnwkit.fuzz.library.device.rewritings", lambda *x: rewritings(*x)[-1:])
+
+
+@pytest.mark.usefixtures("few_builds")
 def test_the_kernels_of_2026_meet_their_launches():
-    """Two small cases each, on one build. `benchmarks/planted_faults.py` has their faults."""
-    source = Source(Path(__file__).with_name("sound_2026.cl"))
-    for kernel in source.kernels:
-        program = Program(kernel, str(source.path), source.text)
-        if kernel.mentions(r"\blocal\b"):
-            program = Program(kernel, str(source.path), source.program(kernel.name))
-        target = LibraryKernel(kernel.name, "opencl", False, program, Settings(), None)
+    """`benchmarks/planted_faults.py` has their faults."""
+    source = Source(SOUND_2026)
+    for name in source.by_name:
         for seed in range(2):
-            choices = Choices({"values": "plain"}, Random(seed).randrange)
-            choices.room = 500
-            target.draw(choices)
-            assert target.examine(choices.case, 60) == [], kernel.name
+            assert faults_2026(source, name, {}, seed) == [], name
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "case", "words"),
+    [
+        ("y[from_y + at] =", "y[at] =", {"offset3": 1, "flags": False}, "y[0]"),
+        ("CLEAR(at);", "", {"flags": True}, "status[0]"),
+        ("CLEAR(at);", "status[at] = 0;", {"flags": False}, "changes status[0], an input"),
+    ],
+)
+def test_an_offset_or_a_status_that_is_ignored_is_found(tmp_path, old, new, case, words):
+    path, _ = files(tmp_path, Source(SOUND_2026).program("MatMult").replace(old, new))
+    (fault,) = faults_2026(Source(path), "MatMult", case)
+    assert words in fault.detail

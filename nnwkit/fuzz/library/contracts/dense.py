@@ -4,7 +4,7 @@ import numpy as np
 
 from nnwkit.fuzz.ball import Ball, clip, concatenate, sqrt, stored, where
 from nnwkit.fuzz.library import maths
-from nnwkit.fuzz.library.contract import Arguments, Expected, Launch, Output, Trial
+from nnwkit.fuzz.library.contract import Expected, Launch, Output, Trial
 from nnwkit.fuzz.library.maths import CLASSIC, activate, affine, deactivate, pullback, with_bias
 from nnwkit.fuzz.library.optimizers import Adam, LeastSquares, Momentum, Optimizer
 from nnwkit.fuzz.library.registry import Contracts
@@ -24,19 +24,13 @@ def _shared_rows(t: Trial, rows: int) -> tuple[tuple[int, ...], tuple[int, ...] 
 def forward(t: Trial) -> Launch:
     inputs, outputs, kind = t.size("inputs", 257), t.size("outputs"), maths.activation(t)
     w, x, y = t.uniform(outputs, inputs + 1), t.data(inputs), Output(outputs)
-    arguments: Arguments = [w, x, y, inputs, kind]
-    flags: dict[Ball, Ball] = {}
-    if t.arity == 7:
-        status, enabled = t.uniform(outputs), t.flag("flags")
-        arguments += [status, enabled]
-        if enabled:  # 1 for an output that met a non-finite value
-            flags[status] = Ball(np.zeros(outputs), float(t.extreme))
     items, group = _shared_rows(t, outputs)
 
     def expect() -> Expected:
-        return {y: activate(t, affine(w, x[None]), kind), **flags}
+        return {y: activate(t, affine(w, x[None]), kind)}
 
-    return Launch(arguments, items, expect, group, robust=True, no_nan=True)
+    launch = Launch([w, x, y, inputs, kind], items, expect, group, robust=True, no_nan=True)
+    return t.flagged(launch, outputs)
 
 
 @CONTRACTS.launch(

@@ -2,9 +2,19 @@
 
 import numpy as np
 
-from nnwkit.fuzz.ball import Array, Ball, concatenate, count_above, maximum, sqrt, stack, where
+from nnwkit.fuzz.ball import (
+    Array,
+    Ball,
+    concatenate,
+    count_above,
+    maximum,
+    rounded,
+    sqrt,
+    stack,
+    where,
+)
 from nnwkit.fuzz.library import maths
-from nnwkit.fuzz.library.contract import Trial
+from nnwkit.fuzz.library.contract import Arguments, Expected, Launch, Output, Trial
 from nnwkit.fuzz.library.maths import activate, activated, softmax
 from nnwkit.fuzz.library.registry import Contracts
 
@@ -15,6 +25,17 @@ def _largest(x: Ball, count: int) -> tuple[Array, Array]:
     """Their places in each row, and an infinite bound for those that rounding decides."""
     order = np.argsort(-x.value)[..., :count]
     return order, np.where(np.take_along_axis(count_above(x).error, order, -1), np.inf, 0)
+
+
+def _squared_distances(a: Ball, b: Ball) -> Ball:
+    """From each row of `a` to each of `b`."""
+    gaps = a[..., None, :] - b[..., None, :, :]
+    return rounded(gaps * gaps, maths.POW_ULPS).sum()
+
+
+def _over_largest(x: Ball) -> Ball:
+    largest = x.max(keepdims=True)
+    return where(largest > 0, x / largest, x)
 
 
 @CONTRACTS.launch(
@@ -60,8 +81,7 @@ def interpolation(x: Ball, w: Ball, a: Ball, places: Ball) -> tuple[Ball, ...]:
 )
 def spatial_norm(x: Ball, weights: Ball) -> tuple[Ball, Ball]:
     mean = weights @ x
-    variance = weights @ (x * x) - mean * mean
-    deviation = where(variance > 0, sqrt(variance), 1)
+    deviation = maths.weighted_deviation(mean, weights @ (x * x))
     return stack([mean, deviation]), (x - mean) / deviation
 
 
@@ -96,8 +116,7 @@ def chebyshev(support: Ball, terms: Ball, nodes: int, step: int) -> Ball:
 def neighbours(x: Ball, first: Ball, second: Ball, near: int) -> Ball:
     """The nearer half of both lists of candidates, nearest first."""
     candidates = concatenate([first, second]).value.astype(int)
-    gaps = x[:, None] - x[candidates]
-    order, doubt = _largest(-(gaps * gaps).sum(), near)
+    order, doubt = _largest(-_squared_distances(x, x[candidates]), near)
     return Ball(candidates[order], doubt)
 
 
@@ -146,3 +165,46 @@ def soft_distance(a: Ball, b: Ball, kept: int) -> tuple[Ball, Ball]:
     order, doubt = _largest(gaps, kept)
     top = gaps.moved(lambda x: np.take_along_axis(x, order, -1))
     return (softmax(top, shifted=True) * top).sum(), Ball(order, doubt)
+
+
+@CONTRACTS.launch(
+    "RandomWalk",
+    "x[rows, columns], out shares[rows, 1], out y[rows, columns], columns",
+    "rows, lanes",
+    "1, lanes",
+    x="uniform(0, 1)",
+)
+def random_walk(x: Ball) -> tuple[Ball, Ball]:
+    """Each node also has a loop of weight 1."""
+    shares = 1 / (x.sum(keepdims=True) + 1)
+    return shares, x * shares
+
+
+@CONTRACTS.add("CalcDistance", "ppi", "ppiiipi")
+def distances(t: Trial) -> Launch:
+    """Squared, and as shares of each row's largest. In 2026 that is a choice, and in groups."""
+    nodes, width = t.size("nodes", 129, power=2), t.size("dimension", 9)
+    groups, scaled = (t.size("groups", 3, 67), t.flag("scaled")) if t.arity > 3 else (1, True)
+    x, y = t.data(groups, nodes, width), Output(groups, nodes, nodes)
+
+    def expect() -> Expected:
+        squares = _squared_distances(x, x)
+        return {y: _over_largest(squares) if scaled else squares}
+
+    arguments: Arguments = [x, y, width, groups, scaled]
+    return t.flagged(Launch(arguments, (nodes, nodes, groups), expect, (1, nodes, 1)))
+
+
+@CONTRACTS.launch(
+    "MaskByDistance",
+    "real[nodes, dimension], imaginary[nodes, dimension], out y[nodes, nodes], dimension",
+    "nodes, nodes",
+    "1, nodes",
+    real=Trial.uniform,
+    imaginary=Trial.uniform,
+)
+def nearness(real: Ball, imaginary: Ball) -> Ball:
+    """Of the magnitudes: 1 for a node itself, and 0 for the farthest from it."""
+    sizes = sqrt(real * real + imaginary * imaginary)
+    squares = where(Ball(np.eye(sizes.shape[0])), 0, _squared_distances(sizes, sizes))
+    return 1 - _over_largest(sqrt(squares))

@@ -46,10 +46,11 @@ def _combine(t: Trial, sign: int, by_element: bool) -> Launch:
 
     scalars = [factor] if by_element else [width, factor]
     arguments: Arguments = [a, b, y, *scalars, gap_a, gap_b, gap_y]
-    return Launch(arguments, (rows, width if by_element else 1), expect, robust=True)
+    launch = Launch(arguments, (rows, width if by_element else 1), expect, robust=True)
+    return t.flagged(launch, rows * width)
 
 
-@CONTRACTS.add("SumMatrix", "pppif", "pppifiii")
+@CONTRACTS.add("SumMatrix", "pppif", "pppifiii", "pppifiiipi")
 def add(t: Trial) -> Launch:
     return _combine(t, 1, by_element=False)
 
@@ -57,6 +58,43 @@ def add(t: Trial) -> Launch:
 @CONTRACTS.add("DifMatrix", "pppfiii")
 def subtract(t: Trial) -> Launch:
     return _combine(t, -1, by_element=True)
+
+
+class Views:
+    """Buffers in which a kernel's matrices may start at an offset, as in 2026."""
+
+    def __init__(self, t: Trial, matrices: list[Ball], has_offsets: bool) -> None:
+        self.offsets = [
+            t.pick(f"offset{at + 1}", (0, 1, 3)) if has_offsets else 0
+            for at in range(len(matrices))
+        ]
+        self.buffers = [
+            concatenate([t.uniform(offset), x.reshape(-1)]) if offset else x
+            for x, offset in zip(matrices, self.offsets, strict=True)
+        ]
+
+    def holding(self, results: dict[int, Ball]) -> Expected:
+        """Results by their buffer's position. What lies before an offset must stay."""
+        return {
+            self.buffers[at]: concatenate(
+                [self.buffers[at].reshape(-1)[: self.offsets[at]], x.reshape(-1)]
+            )
+            for at, x in results.items()
+        }
+
+
+@CONTRACTS.add("SumVecMatrix", "pppfiii", "pppfiiipi")
+def add_to_rows(t: Trial) -> Launch:
+    shape = t.size("variables", 3), t.size("rows", 6, WIDE), t.size("columns", 17)
+    vector, x = t.data(shape[0], 1, shape[2]), t.data(*shape)
+    views, factor = Views(t, [vector, x, Output(*shape)], True), t.real("multiplier", 1, 0.5)
+    launch = Launch(
+        [*views.buffers, factor, *views.offsets],
+        (*shape[1:], shape[0]),
+        lambda: views.holding({2: (vector + x) * factor}),
+        robust=True,
+    )
+    return t.flagged(launch)
 
 
 @CONTRACTS.add("Sum5Matrix", "ppppppif")
@@ -115,43 +153,43 @@ def _matrices(t: Trial, usual: int) -> tuple[Ball, Ball, tuple[int, ...]]:
     columns = t.size("columns", 6, WIDE)
     variables = t.size("variables", 3) if t.kernel.dimensions == 3 else 1
     # A later form can use one right-hand matrix for all variables.
-    shared = t.kernel.signature.endswith("ii") and not t.flag("matrix_per_variable")
+    shared = "ii" in t.kernel.signature and not t.flag("matrix_per_variable")
     right = t.uniform(1 if shared else variables, depth, columns)
     return t.uniform(variables, rows, depth), right, (rows, columns, variables)
 
 
-@CONTRACTS.add("MatMult", "pppi", "pppii")
+@CONTRACTS.add("MatMult", "pppi", "pppii", "pppiiiii", "pppiiiiipi")
 def matmul(t: Trial) -> Launch:
     left, right, items = _matrices(t, 67)
-    left, y = t.data(*left.shape), Output(items[2], *items[:2])
-    arguments: Arguments = [left, right, y, left.shape[-1], right.shape[0] > 1]
-    return Launch(arguments, items, lambda: {y: left @ right}, robust=True)
-
-
-@CONTRACTS.add("MatMultGrad", "pppppi", "pppppii")
-def matmul_gradient(t: Trial) -> Launch:
-    left, right, items = _matrices(t, 9)
-    grad = t.data(items[2], *items[:2])
-    to_left, to_right = Output(*left.shape), Output(*right.shape)
-    return Launch(
-        [left, to_left, right, to_right, grad, left.shape[-1], right.shape[0] > 1],
-        items,
-        lambda: {
-            to_left: pullback(lambda x: x @ right, left, grad),
-            to_right: pullback(lambda x: left @ x, right, grad),
-        },
+    left = t.data(*left.shape)
+    views = Views(t, [left, right, Output(items[2], *items[:2])], t.arity > 5)
+    arguments: Arguments = [*views.buffers, left.shape[-1], right.shape[0] > 1, *views.offsets]
+    return t.flagged(
+        Launch(arguments, items, lambda: views.holding({2: left @ right}), robust=True)
     )
 
 
-@CONTRACTS.launch(
-    "GateElementMul",
-    "a[size], b[size], gate[size], out y[size]",
-    "size",
-    gate="uniform(0, 1)",
-    robust=True,
-)
-def blend(a: Ball, b: Ball, gate: Ball) -> Ball:
-    return gate * a + (1 - gate) * b
+@CONTRACTS.add("MatMultGrad", "pppppi", "pppppii", "pppppiiiiiii")
+def matmul_gradient(t: Trial) -> Launch:
+    left, right, items = _matrices(t, 9)
+    grad = t.data(items[2], *items[:2])
+    views = Views(t, [left, Output(*left.shape), right, Output(*right.shape), grad], t.arity > 7)
+
+    def expect() -> Expected:
+        to_left = pullback(lambda x: x @ right, left, grad)
+        return views.holding({1: to_left, 3: pullback(lambda x: left @ x, right, grad)})
+
+    arguments: Arguments = [*views.buffers, left.shape[-1], right.shape[0] > 1, *views.offsets]
+    return Launch(arguments, items, expect)
+
+
+@CONTRACTS.add("GateElementMul", "pppp", "pppppi")
+def blend(t: Trial) -> Launch:
+    size = t.size("size", 17)
+    a, b, gate, y = t.data(size), t.data(size), t.uniform(size, low=0), Output(size)
+    return t.flagged(
+        Launch([a, b, gate, y], (size,), lambda: {y: gate * a + (1 - gate) * b}, robust=True)
+    )
 
 
 @CONTRACTS.add("GateElementMulGrad", "pppppppiii")

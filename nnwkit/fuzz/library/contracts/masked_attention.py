@@ -73,6 +73,17 @@ def masked(q: Ball, kv: Ball, mask: Ball) -> tuple[Ball, Ball]:
 
 
 @_launch(
+    "MaskAttention",
+    f"{Q}, {KV}, {SCORES}, mask[queries, keys], {Y}, dimension, key_heads",
+    mask=(1, 1, 0.75, 0.25, 0),
+)
+def softly_masked(q: Ball, kv: Ball, mask: Ball, heads: int) -> tuple[Ball, Ball]:
+    """The mask scales each logit, and one of 0 hides its key."""
+    k, v = (_per_head(kv[:, part], heads) for part in range(2))
+    return _attend(scaled_logits(by_head(q), k) * mask, v, mask)
+
+
+@_launch(
     "MaskAttentionComplex",
     f"q[queries, heads, dimension, 2], kv[keys, 2, key_heads, dimension, 2], {SCORES}, "
     "mask[queries, heads, keys], out y[queries, heads, dimension, 2], dimension, key_heads",

@@ -9,6 +9,7 @@ from nnwkit.fuzz.library.maths import CLASSIC, activate, deactivate, pullback, s
 from nnwkit.fuzz.library.optimizers import Adam, Momentum, Optimizer
 from nnwkit.fuzz.library.registry import Contracts
 from nnwkit.fuzz.sizes import GROUP
+from nnwkit.layers.primitives.buffers import ceil_div
 
 CONTRACTS = Contracts()
 MEAN, VARIANCE, NORMALIZED, GAMMA, BETA = range(5)  # a batch norm's first options for each input
@@ -83,6 +84,47 @@ def complex_normalize(z: Ball) -> tuple[Ball, ...]:
     centred, variance = standardize(z.swapaxes())
     deviation = sqrt(variance.sum(-2, keepdims=True))
     return (centred / deviation).swapaxes(), z.swapaxes().mean(), deviation
+
+
+def _segments(x: Ball, span: int) -> tuple[Ball, Ball]:
+    """[variables, length] -> [variables, segments, span], padded, and which elements are real."""
+    taps = np.arange(ceil_div(x.shape[1], span) * span).reshape(-1, span)
+    return maths.gather(x, taps, taps < x.shape[1]), Ball(taps < x.shape[1])
+
+
+@CONTRACTS.launch(
+    "PeriodNorm",
+    "x[variables, length], out moments[variables, ceil_div(length, span), 2], "
+    "out y[variables, length], length",
+    "ceil_div(length, span), span, variables",
+    "1, span, 1",
+)
+def period_norm(t: Trial, x: Ball, span: int) -> tuple[Ball, Ball]:
+    rows, counted = _segments(x, span)
+    if t.either("padding counts", True, False):
+        counted = Ball(np.ones(span))
+    mean = rows.sum(keepdims=True) / counted.sum(keepdims=True)
+    centred = where(counted, rows - mean, 0)
+    deviation = sqrt((centred * centred).sum(keepdims=True) / counted.sum(keepdims=True))
+    y = (centred / deviation).reshape(x.shape[0], -1)
+    return concatenate([mean, deviation]), y[:, : x.shape[1]]
+
+
+@CONTRACTS.launch(
+    "AttentNorm",
+    "x[variables, length], weights[variables, 1, span], "
+    "out means[variables, ceil_div(length, span)], "
+    "out deviations[variables, ceil_div(length, span)], out y[variables, length], length, span",
+    "ceil_div(length, span), lanes, variables",
+    "1, lanes, 1",
+    x=Trial.uniform,
+    weights=Trial.fractions,
+)
+def weighted_norm(x: Ball, weights: Ball, span: int) -> tuple[Ball, ...]:
+    rows, _ = _segments(x, span)
+    mean = (weights * rows).sum(keepdims=True)
+    deviation = maths.weighted_deviation(mean, (weights * rows * rows).sum(keepdims=True))
+    return mean, deviation, ((rows - mean) / deviation).reshape(x.shape[0], -1)[:, : x.shape[1]]
 
 
 class BatchOptions:

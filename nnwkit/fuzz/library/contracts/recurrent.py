@@ -1,8 +1,8 @@
-"""Layers with a memory: the LSTM, and the embedding that stacks its last results."""
+"""Layers with a memory: LSTMs, the GRU, spiking cells, and the embedding with its stack."""
 
 import numpy as np
 
-from nnwkit.fuzz.ball import Ball, concatenate, sqrt, stack, stored, tanh
+from nnwkit.fuzz.ball import Ball, concatenate, sqrt, stack, stored, tanh, where
 from nnwkit.fuzz.library import maths
 from nnwkit.fuzz.library.contract import Arguments, Exact, Expected, Launch, Output, Trial
 from nnwkit.fuzz.library.maths import SIGMOID, activated, affine, pullback, with_bias
@@ -111,3 +111,35 @@ def embedding(t: Trial) -> Launch:
 
     arguments: Arguments = [x, history, w, Exact(windows), deviations, depth]
     return Launch(arguments, (width, parts), expect, (width, 1))
+
+
+@CONTRACTS.launch(
+    "CSLSTM_FeedForward",
+    "gates[variables, units, 4], inout memory[variables, units], out y[variables, units]",
+    "units, variables",
+)
+def converted_gates(t: Trial, gates: Ball, memory: Ball) -> tuple[Ball, Ball]:
+    """Gates pass through tanh once more. Whichever way, the forget gate stays below 1."""
+    forget, let_in, let_out = (activated(gates[..., at], SIGMOID) for at in (0, 1, 3))
+    if t.either("converted forget gate", True, False):
+        forget = 1 - tanh(1 / (forget * forget) - 1)
+    memory = memory * forget + tanh(let_in) * tanh(gates[..., 2])
+    return memory, let_out * tanh(memory)
+
+
+@CONTRACTS.launch(
+    "GRU", "gates[units, 2, 3, width], state[units, width], out y[units, width]", "units, width"
+)
+def gated_unit(gates: Ball, state: Ball) -> Ball:
+    """Update, reset and candidate come from the input, and then from the state."""
+    update, reset = (activated(gates[:, :, at].sum(1), SIGMOID) for at in range(2))
+    return (1 - update) * state + update * tanh(gates[:, 0, 2] + reset * gates[:, 1, 2])
+
+
+@CONTRACTS.launch(
+    "FloatToSpike", "inout x[size], levels[size], out y[size]", "size", levels=(0, 0.3, 1, 2)
+)
+def spike(x: Ball, levels: Ball) -> tuple[Ball, Ball]:
+    """A value that reaches its level, on either side, fires and loses that much."""
+    spikes = where(abs(x) < levels, 0, np.sign(x.value))
+    return x - spikes * levels, spikes

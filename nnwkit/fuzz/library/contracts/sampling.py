@@ -15,14 +15,15 @@ def _grid(t: Trial) -> tuple[int, int]:
     return t.size("actions", 4), t.size("quantiles", 33)
 
 
-def _cumulative(p: Ball, own_share: float) -> Ball:
+def cumulative(p: Ball, own_share: float) -> Ball:
+    """The sum of the fractions before each one, and a share of its own."""
     count = p.shape[-1]
     return p @ Ball(np.tri(count, k=-1).T + own_share * np.eye(count))
 
 
 def _cosines(p: Ball) -> Ball:
     """cos(π i τ), where τ is the middle of bin i."""
-    return wave(np.cos, _cumulative(p, 0.5) * (np.pi * np.arange(p.shape[-1])))
+    return wave(np.cos, cumulative(p, 0.5) * (np.pi * np.arange(p.shape[-1])))
 
 
 GRID, ACROSS = "[actions, quantiles]", "quantiles, actions"
@@ -61,18 +62,35 @@ for name, shape in (("FQF_OutputGradient", "[actions, 1]"), ("FQF_QuantileGradie
     CONTRACTS.launch(name, buffers, ACROSS, a=Trial.uniform, b=Trial.uniform)(product_gradient)
 
 
+def _drawn(p: Ball, draws: Ball) -> tuple[tuple[Array, Array], Array]:
+    """Where each row's cumulative probability reaches its draw, and a bound if rounding decides."""
+    passed = (cumulative(p, 1) < draws[:, None])[:, :-1]
+    at = np.arange(p.shape[0]), passed.value.sum(-1).astype(int)
+    return at, np.where(passed.error.any(-1), np.inf, 0)
+
+
+@CONTRACTS.launch(
+    "FQF_Sample",
+    f"q{GRID}, p{GRID}, draws[actions], out y[actions]",
+    ACROSS,
+    "quantiles, 1",
+    p=Trial.fractions,
+    draws="np.clip(uniform(-0.1, 1.1), 0, 1)",
+)
+def sample_quantile(q: Ball, p: Ball, draws: Ball) -> Ball:
+    at, doubt = _drawn(p, draws * p.sum())
+    return q[at].widened(doubt)
+
+
 @CONTRACTS.add("SAC_AlphaLogProbs", "ppppppii")
 def sample_action(t: Trial) -> Launch:
-    """The action is the first quantile whose cumulative probability reaches the draw."""
     (actions, count), kind = _grid(t), maths.activation(t)
     q, p, alphas = t.data(actions, count), t.fractions(actions, count), t.uniform(actions)
     draws = t.uniform(actions, low=0, high=t.pick("largest_draw", (1, 1, 1.1, 0)))
     y, log_probs = Output(actions), Output(actions)
 
     def expect() -> Expected:
-        passed = (_cumulative(p, 1) < draws[:, None])[:, :-1]
-        at = np.arange(actions), passed.value.sum(-1).astype(int)
-        doubt = np.where(passed.error.any(-1), np.inf, 0)
+        at, doubt = _drawn(p, draws)
         return {
             y: activate(t, q[at], kind).widened(doubt),
             log_probs: (-alphas * log(p[at])).widened(doubt),
@@ -146,28 +164,37 @@ def action_log_probs(t: Trial) -> Launch:
     return Launch([*buffers, near.count, near.kind], (near.actions,), expect)
 
 
-@CONTRACTS.launch(
-    "VAE_FeedForward", "x[2, size], noise[size], out y[size]", "size", noise=Trial.uniform
-)
-def sample(x: Ball, noise: Ball) -> Ball:
+def _sample(x: Ball, noise: Ball) -> Ball:
     """`x` holds the means, then the logarithms of the variances."""
     return x[..., 0, :] + exp(x[..., 1, :] * 0.5) * noise
 
 
+@CONTRACTS.add("VAE_FeedForward", "ppp", "ppppi")
+def sample(t: Trial) -> Launch:
+    """A later form makes several samples if it is launched in two dimensions."""
+    items = [t.size("size", 17)]
+    if t.kernel.dimensions > 1 and t.flag("several"):
+        items.append(t.size("samples", 4, 67))
+    x, noise, y = t.data(2, items[0]), t.uniform(*items[::-1]), Output(*items[::-1])
+    return t.flagged(Launch([x, noise, y], tuple(items), lambda: {y: _sample(x, noise)}))
+
+
 @CONTRACTS.add("VAE_CalcHiddenGradient", "ppppf")
 def sample_gradient(t: Trial) -> Launch:
-    """The library also descends on half the square of each element's divergence."""
+    """It also descends on each element's divergence, or before 2026 on half its square."""
     size, weight = t.size("size", 17), t.real("kld_mult", 0, 0.01, 0.5)
     x, noise, grad = t.uniform(2, size), t.uniform(size), maths.gradient(t, size)
     result = Output(2, size)
 
-    def outcomes(x: Ball) -> Ball:
+    def outcomes(x: Ball, squared: bool) -> Ball:
         mean, log_variance = x[..., 0, :], x[..., 1, :]
         divergence = (exp(log_variance) + mean * mean - 1 - log_variance) * 0.5
-        return stack([sample(x, noise), divergence * divergence * -0.5], -2)
+        loss = divergence * divergence * 0.5 if squared else divergence
+        return stack([_sample(x, noise), -loss], -2)
 
     def expect() -> Expected:
         grads = stack([maths.clip_gradient(t, grad), Ball(np.full(size, weight))], 0)
-        return {result: pullback(outcomes, x, grads)}
+        squared = t.either("squared divergence", True, False)
+        return {result: pullback(lambda x: outcomes(x, squared), x, grads)}
 
     return Launch([x, result, noise, grad, weight], (size,), expect)

@@ -1,37 +1,14 @@
-"""Kernels along time: scans, stacks of past bars, smoothing and labels."""
+"""Kernels along time: scans, stacks of past bars, smoothing, differences and labels."""
 
 import numpy as np
 
-from nnwkit.fuzz.ball import Array, Ball, concatenate, monotone, stack, where
+from nnwkit.fuzz.ball import Array, Ball, concatenate, monotone, rounded, stack, wave, where
 from nnwkit.fuzz.library import maths
 from nnwkit.fuzz.library.contract import Trial
-from nnwkit.fuzz.library.maths import activate, affine
 from nnwkit.fuzz.library.registry import Contracts
 from nnwkit.fuzz.sizes import WIDE
 
 CONTRACTS = Contracts()
-
-
-@CONTRACTS.launch(
-    "FeedForwardMultWinConvWPad",
-    "w[(widths.sum() + parts) * filters], x[variables, windows * step], "
-    "out y[variables, windows, parts, filters], widths[parts], windows * step, step, filters, kind",
-    "windows, parts, variables",
-    w=Trial.uniform,
-    widths=range(1, 10),
-    step=9,
-    kind=maths.activation,
-)
-def padded_convolutions(
-    t: Trial, w: Ball, x: Ball, widths: Ball, windows: int, step: int, filters: int, kind: int
-) -> Ball:
-    """Windows of several widths, each centred on its position."""
-    results = []
-    for width in widths.value.astype(int):
-        own, w = w[: (width + 1) * filters].reshape(filters, -1), w[(width + 1) * filters :]
-        taps = np.arange(windows)[:, None] * step + np.arange(width) - width // 2
-        results.append(affine(own, maths.gather(x, taps, (taps >= 0) & (taps < windows * step))))
-    return activate(t, stack(results, -2), kind)
 
 
 @CONTRACTS.launch(
@@ -170,14 +147,67 @@ def density(past: Ball, side: int, depth: int) -> Ball:
     return Ball(np.stack(counts, 1), (bins.error > 0).sum(1, keepdims=True)) / depth
 
 
-CONTRACTS.launch(
-    "CogDriverRankTCMInsertPending",
-    "inout memory[depth, variables, width], inout ages[depth, variables], "
-    "inout scores[depth, variables], inout valid[depth, variables], x[variables, width], "
-    "depth, width, variables",
-    "variables, width",
-    "1, width",
-    ages=range(100),
-    scores="uniform(0, 1)",
-    valid=(1, 1, 1, 1, 1, 1, 1, 0),
+def _lagged(x: Ball, lags: Array) -> tuple[Ball, Ball]:
+    """[rows, width] -> [lags, rows, width], and which of those rows exist."""
+    rows = lags.astype(int)[:, None] + np.arange(x.shape[0])
+    return x[rows % x.shape[0]], Ball((rows >= 0) & (rows < x.shape[0]))
+
+
+@CONTRACTS.launch(
+    "ConcatDiff",
+    "x[rows, variables], out y[rows, 2, variables], lag",
+    "rows, variables",
+    lag=(1, 2, 5, 0),
 )
+def join_differences(x: Ball, lag: int) -> Ball:
+    return stack([x, differences(x, Ball([lag]))[0]], 1)
+
+
+@CONTRACTS.launch(
+    "DilatedDifference",
+    "x[units, width], lags[parts], out y[parts, units, width]",
+    "units, parts, width",
+    lags=range(-3, 10),
+)
+def differences(x: Ball, lags: Ball) -> Ball:
+    others, present = _lagged(x, lags.value)
+    return where(present[..., None], x - others, 0)
+
+
+@CONTRACTS.launch(
+    "DilatedCorrelation",
+    "x[units, width], lags[parts], out y[units, parts, 2], width",
+    "units, lanes, 2 * parts",
+    "1, lanes, 1",
+    lags=range(10),
+)
+def correlations(x: Ball, lags: Ball) -> Ball:
+    """The product with the row at each lag, forward and then backward."""
+    others, present = _lagged(x, np.outer(lags.value, (1, -1)).ravel())
+    return where(present, (x * others).sum(), 0).swapaxes()
+
+
+@CONTRACTS.launch(
+    "LinearUpsample",
+    "x[rows, 1, variables], out y[rows, parts, variables]",
+    "rows, variables, parts",
+)
+def upsample(x: Ball, parts: int) -> Ball:
+    """Each segment runs from the row before, or from 0, to its own, with both ends."""
+    before = concatenate([x[:1] * 0, x[:-1]], 0)
+    shares = rounded(Ball(np.linspace(1, 0, parts)[::-1, None]), 3)
+    return before + shares * (x - before)
+
+
+@CONTRACTS.launch(
+    "TSPositonEncoder",
+    "x[rows, octaves, parts, 2], times[rows, 1, 1], out y[rows, octaves, parts, 2], periods[parts]",
+    "rows, octaves, parts",
+    octaves=12,
+    times="uniform(0, 1000)",
+    periods=(60, 1440, 10080),
+)
+def add_phases(x: Ball, times: Ball, periods: Ball, octaves: int) -> Ball:
+    speeds = rounded(Ball(2 * np.pi * 2.0 ** np.arange(octaves)[:, None]), maths.POW_ULPS)
+    phases = times / periods * speeds
+    return x + stack([wave(np.sin, phases), wave(np.cos, phases)])
