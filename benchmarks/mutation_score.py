@@ -34,6 +34,9 @@ EQUIVALENT = {
         "the last segment has no gap, so at most a NaN there adds an exact walk"
     ),
     "segments:85: if (stop <= bars)": "it walks a whole last segment, whose carry nothing reads",
+    "select:22: const V middle = do_maximum(low, (V)(-FLT_MAX)) + 0.5f + high * 0.5f;": (
+        "the next line keeps any middle within the bounds, so only the search's length changes"
+    ),
 }
 
 

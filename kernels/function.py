@@ -34,6 +34,7 @@ class Function:
     work: int = 0  # roughly, in vector operations
     shared: int = 0  # floats of local memory, beyond one for each work-item
     together: int = 0  # the size of the work-groups that it needs, if its items work together
+    over_bars: str = ""  # a loop that runs over all `bars`, though an `Access` lists only two
     macros: dict[str, object] = field(default_factory=dict)
     pointers: list[Pointer] = field(default_factory=list)
 
@@ -57,9 +58,16 @@ class Function:
         index = index * self.target.lanes if access.buffer.lanes else index
         base = self.pointer(access.buffer, int(index.flat[0]), access.shift, written)
         offset = address(index, self.loops, self.tables)
-        names = {name: name for name in self.loops}
         stride = stride_along(index, self.loops.index(self.across[0])) if self.span > 1 else 0
-        return lambda **moved: f"{base} + ({offset.format(**names | moved)})", stride
+
+        def place(**moved: str) -> str:
+            indexes = {name: moved.get(name, name) for name in self.loops}
+            if self.target.checks_indexes:
+                lengths = dict(zip(self.loops, index.shape, strict=True)) | {self.over_bars: "bars"}
+                indexes = {name: f"IN_RANGE({x}, {lengths[name]})" for name, x in indexes.items()}
+            return f"{base} + ({offset.format(**indexes)})"
+
+        return place, stride
 
     def load(self, access: Access) -> str:
         place, stride = self._locate(access, written=False)

@@ -142,6 +142,7 @@ class Generator:
     def _recur(self, stage: Recur) -> Function:
         slopes = self._slopes_for_segments(stage)
         function = self._elements("segments" if slopes else "recur", stage)
+        function.over_bars = "" if stage.steps else "step"
         results = [value for _, value in stage.stores]
         inputs = {access: Slot(f"input[{at}]") for at, access in enumerate(accesses_of(results))}
         results = map_accesses(results, inputs.__getitem__)

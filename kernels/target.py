@@ -18,6 +18,7 @@ class Target:
     cache: int  # floats that an intermediate result should be cut down to, on a CPU
     tensor_cores: bool = False  # whether products with weights run on them
     guard_band: int = 0  # for fuzzing; a multiple of 32
+    checks_indexes: bool = False  # for fuzzing, which defines the macro IN_RANGE
 
     @property
     def lanes(self) -> int:
@@ -37,7 +38,8 @@ class Target:
                 self.units, min(self.group_size, largest), min(self.single_group_size, largest)
             )
         whole_warps = self.tensor_cores and fitting.threads == self.threads
-        return replace(fitting, tensor_cores=whole_warps, guard_band=self.guard_band)
+        watched = replace(fitting, guard_band=self.guard_band, checks_indexes=self.checks_indexes)
+        return replace(watched, tensor_cores=whole_warps)
 
 
 def cpu_target(width: int, units: int) -> Target:

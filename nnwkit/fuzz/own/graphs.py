@@ -78,9 +78,9 @@ class Sketch:
                 return self._input(width).broadcast(*shape)
         return self._input(*shape)
 
-    def extra(self, name: str) -> int:
+    def extra(self, name: str, most: int = WIDE) -> int:
         """The size of an axis that older saved cases do not have."""
-        return self.size(name, 3) if self.choices.offers(name) else 1
+        return self.size(name, 3, most) if self.choices.offers(name) else 1
 
     def grouped(self, groups: int, rows: int, width: int) -> Tensor:
         """Groups have a further row and then a gap, so that no kernel can merge the two loops."""
@@ -178,9 +178,10 @@ def _wide_matmul(s: Sketch) -> list[Tensor]:
 def _split_k_matmul(s: Sketch) -> list[Tensor]:
     """Few, long sums, which several work-items split."""
     rows, columns, steps = s.size("rows", 5, 257), s.size("columns", 13, 257), s.long_sum()
-    s.timeline((rows + columns) * steps // 4)
+    groups = s.extra("groups")
+    s.timeline(groups * (rows + columns) * steps // 4)
     make = s.operand if s.flag("right_varies") else s.weights
-    return _product(s, s.operand(rows, steps), make(steps, columns))
+    return _product(s, s.operand(groups, rows, steps), make(groups, steps, columns))
 
 
 @drawer("matmul/tiled", ("gpu256", "gpu64"))
@@ -216,6 +217,8 @@ def _map(s: Sketch) -> list[Tensor]:
     if scale := s.pick("scale", (None, 0.25, 8.0)):
         operands[0] = operands[0] * scale
     results = [elementwise(op, *operands[: _arity(op)]) for op in functions]
+    if s.choices.offers("divisor"):  # a GPU divides by a number in a way of its own
+        results.append(operands[1] / s.pick("divisor", (3.0, 1.1, 10_000.0, 0.3)))
     return [concat(results, s.pick("axis", (0, 1)))]
 
 
@@ -236,8 +239,9 @@ def _reduce(s: Sketch) -> list[Tensor]:
 @drawer("reduce/shared", GPU_TUNINGS[::-1])
 def _split_k_reduce(s: Sketch) -> list[Tensor]:
     others, steps = s.size("results", 33), s.long_sum()
-    s.timeline(others * steps // 4)
-    x = s.operand(others, steps)
+    groups = s.extra("groups")
+    s.timeline(groups * others * steps // 4)
+    x = s.grouped(groups, others, steps)
     return s.finish((x - x.max(keepdims=True)).sum())
 
 
@@ -315,9 +319,10 @@ def _recur(s: Sketch) -> list[Tensor]:
 @drawer("segments", ("gpu64", "gpu256"))
 def _segments(s: Sketch) -> list[Tensor]:
     width, kept = s.size("width", 19, 257), s.pick("kept", (0.5, 0.9, 0.99))
-    s.timeline(width * 4, many_bars=True, among=(257, 300, 1031))
+    x = s.grouped(s.extra("groups", 9), 1, width)
+    s.timeline(x.size * 4, many_bars=True, among=(257, 300, 1031))
     s.slack = 4 * ULP / (1 - kept)
-    x, states = s.operand(width), [s.state(2, width) for _ in range(s.pick("carries", (1, 2)))]
+    states = [s.state(2, *x.shape) for _ in range(s.pick("carries", (1, 2)))]
 
     def step(*carries: Tensor) -> list[Tensor]:
         first = carries[0] * kept + x

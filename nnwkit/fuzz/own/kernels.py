@@ -16,7 +16,9 @@ from nnwkit.fuzz.findings import Fault, Target
 from nnwkit.fuzz.own.bounds import bounded
 from nnwkit.fuzz.own.graphs import DRAWERS, GPU_TUNINGS, Sketch
 from nnwkit.fuzz.sandbox import BUILD_SECONDS, set_time_limit, time_limit
-from nnwkit.runtime.ir.tensor import Tensor
+from nnwkit.runtime.backends.backend import Program
+from nnwkit.runtime.backends.reference import needs_all_bars
+from nnwkit.runtime.ir.tensor import Tensor, ordered
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -63,6 +65,7 @@ class Setup:
     poison: float
     apart: bool
     backwards: bool
+    checks_indexes: bool
     optimised: bool
     random: np.random.Generator
 
@@ -105,11 +108,22 @@ class GeneratedKernel(OwnTarget):
         apart = choices.pick("guard_bands", (True, True, False))
         in_groups = variant in GPU_TUNINGS and choices.offers("backwards")
         backwards = in_groups and choices.pick("backwards", (True, True, False))
+        # Not always, because it changes what the driver's optimiser makes of a kernel.
+        checks_indexes = choices.offers("checks_indexes") and choices.flag("checks_indexes")
         optimised = True
         if self.simulated and choices.offers("optimised"):
             optimised = choices.pick("optimised", (True, False))
         return Setup(
-            sketch, outputs, variant, units, poison, apart, backwards, optimised, choices.random
+            sketch,
+            outputs,
+            variant,
+            units,
+            poison,
+            apart,
+            backwards,
+            checks_indexes,
+            optimised,
+            choices.random,
         )
 
     def check_case(self, case: Case) -> Setup:
@@ -127,6 +141,8 @@ class GeneratedKernel(OwnTarget):
             return
         queue = WatchedQueue(self.device, setup.variant, setup.units, setup.poison, setup.apart)
         queue.backwards = setup.backwards
+        if setup.checks_indexes:
+            queue.check_indexes()
         # Some drivers finish compiling at the first launch, in time like that of the build.
         # PoCL is not held to that: with barriers it can take a hundred times as long.
         if not queue.device.platform.name.startswith("Portable"):
@@ -148,8 +164,27 @@ class GeneratedKernel(OwnTarget):
                     yield Fault("missing-write" if missed else "reference", detail)
                 if distance(first, second).any():
                     yield Fault("repeat", f"on {flavour} values, {name} differs between two runs")
+        yield from _look_ahead(setup, program, patience)
+        if queue.left_a_range(program):
+            yield Fault("bounds", "an operand is indexed outside its shape")
         for stray in queue.stray_writes(program, setup.sketch.streams * setup.sketch.bars):
             yield Fault("stray-write", stray)
+
+
+def _look_ahead(setup: Setup, program: Program, patience: float) -> Iterator[Fault]:
+    """Bars share vectors, yet a NaN in the last must not move an earlier result by one bit."""
+    sketch = setup.sketch
+    if sketch.bars == 1 or sketch.slack or needs_all_bars(ordered(setup.outputs)):
+        return
+    feeds, state = setup.values("plain")
+    spoilt = {name: x.copy() for name, x in feeds.items()}
+    for x in spoilt.values():
+        x[:, -1] = np.nan
+    with time_limit(2 * patience):
+        before, after = (program.run(x, state.copy()) for x in (feeds, spoilt))
+    for at, output in enumerate(setup.outputs):
+        if output.varying and distance(before[at], after[at])[:, :-1].any():
+            yield Fault("look-ahead", f"a NaN in the last bar changes output{at} of an earlier one")
 
 
 def _with_slack(results: list[Ball], share: float) -> list[Ball]:

@@ -16,6 +16,16 @@ from nnwkit.kernels.target import Target, cpu_target, gpu_target, target_for
 from nnwkit.runtime.backends.opencl.backend import OpenClProgram
 
 GUARD_FLOATS = 2048  # a multiple of any device's alignment
+# A read whose value is dropped shows in no result, so it leaves a mark in a guard band.
+_MARK = -GUARD_FLOATS // 2
+_IN_RANGE = f"""\
+int in_range(int index, int length, volatile global int *tables) {{
+    if (index < 0 || index >= length)
+        tables[{_MARK}] = 0;
+    return index;
+}}
+#define IN_RANGE(index, length) in_range(index, length, (volatile global int *)tables)
+"""
 
 
 def tuned_for(device: cl.Device, variant: str, units: int) -> Target:
@@ -41,8 +51,13 @@ class WatchedQueue(Queue):
         self.backwards = False
         self.on_built: Callable[[float], object] = lambda seconds: None
 
+    def check_indexes(self) -> None:
+        self.target = dataclasses.replace(self.target, checks_indexes=True)
+
     def build(self, source: str) -> cl.Program:
         start = time.monotonic()
+        if self.target.checks_indexes:
+            source = _IN_RANGE + source
         program = super().build(BACKWARDS + source if self.backwards else source)
         self.on_built(time.monotonic() - start)
         return program
@@ -61,6 +76,11 @@ class WatchedQueue(Queue):
         contents = np.empty(whole.size // 4, np.uint32)
         self.read(whole, contents).wait()
         return np.asarray(contents != self.poison.view(np.uint32))
+
+    def left_a_range(self, program: OpenClProgram) -> bool:
+        """Whether a loop's index did, since `check_indexes`."""
+        tables = (runner.executable.tables for runner in program.runners.values())
+        return any(self._written(x)[GUARD_FLOATS + _MARK] for x in tables)
 
     def stray_writes(self, program: OpenClProgram, rows: int) -> Iterator[str]:
         """`rows` is the most bars that any run had, over all streams."""

@@ -48,8 +48,6 @@ def test_a_strategy_reaches_its_kernel_under_each_tuning(name, tuning, monkeypat
         raise RuntimeError
 
     monkeypatch.setattr(Queue, "build", stop_at)
-    for seed in range(10):
-        target(name).examine(drawn(name, seed, tuning=tuning), 10)
     marks = {
         "staged": "define STAGED 1",
         "shared": r"define SPLIT_K (?!1\n)",
@@ -57,10 +55,16 @@ def test_a_strategy_reaches_its_kernel_under_each_tuning(name, tuning, monkeypat
         "blocked": "int part = 0; part < \\d",
     }
     kernel, _, form = name.partition("/")
-    assert any(
-        re.search(rf"\b{kernel}_\d+ ?\(", source) and re.search(marks.get(form, ""), source)
-        for source in sources
-    )
+
+    def reaches(seed):
+        sources.clear()
+        target(name).examine(drawn(name, seed, tuning=tuning), 10)
+        return any(
+            re.search(rf"\b{kernel}_\d+ ?\(", source) and re.search(marks.get(form, ""), source)
+            for source in sources
+        )
+
+    assert any(map(reaches, range(100)))
 
 
 @needs_opencl
@@ -96,6 +100,28 @@ def test_a_strategy_needs_all_of_its_kernel(name, old, new, monkeypatch):
     build = Queue.build
     monkeypatch.setattr(Queue, "build", lambda queue, text: build(queue, text.replace(old, new)))
     assert target(name).examine(case, 10)
+
+
+@needs_opencl
+def test_a_read_outside_an_operand_is_a_fault_though_its_value_is_dropped(monkeypatch):
+    case = drawn("select", steps=7, groups=1, rows=2, bars=2, checks_indexes=True, view0="direct")
+    assert target("select").examine(case, 10) == []
+    build, sound = Queue.build, "min(base + chain, STEPS - 1)"
+    edited = "base + chain < STEPS ? base + chain : -1"
+    monkeypatch.setattr(Queue, "build", lambda queue, x: build(queue, x.replace(sound, edited)))
+    assert [fault.check for fault in target("select").examine(case, 10)] == ["bounds"]
+
+
+@needs_opencl
+def test_a_result_that_moves_with_a_later_bar_is_a_fault(monkeypatch):
+    """The edit only rounds a sound bar's sum in another order, when a neighbour is not finite."""
+    sizes = {"groups": 1, "rows": 2, "steps": 33, "columns": 5, "bars": 3, "many_bars": True}
+    form = {"right": "weights", "weights": "plain", "guard": "NAN_BLOCKS", "then": "nothing"}
+    case = drawn("matmul", tuning="cpu8", **sizes, **form)
+    assert target("matmul").examine(case, 10) == []
+    build, sound = Queue.build, "plain * ZERO == ZERO ? plain : guarded"
+    monkeypatch.setattr(Queue, "build", lambda queue, x: build(queue, x.replace(sound, "guarded")))
+    assert [fault.check for fault in target("matmul").examine(case, 10)] == ["look-ahead"]
 
 
 TANH_NET = {
