@@ -180,6 +180,10 @@ class Block:
         """
         return self.add("Not", self.add("Equal", x, 0.0))
 
+    def fence(self, x: str) -> str:
+        """`x` itself, through a node that is part of none of OpenVINO's patterns of products."""
+        return self.add("LeakyRelu", x, alpha=1.0)
+
     def slice(self, x: str, start: int, stop: int, axis: int = 0) -> str:
         return self.add("Slice", x, [start], [stop], [axis])
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nnwkit.converters.onnx import patterns
 from nnwkit.converters.onnx.emitter import Emitter, Value, without_units
-from nnwkit.runtime.ir.tensor import LEAK, Op, Shape, Tensor, broadcast_shape, constant
+from nnwkit.runtime.ir.tensor import LEAK, Op, Shape, Tensor, broadcast_shape, constant, unshaped
 
 PLAIN = {
     op: op.name.title()
@@ -65,7 +65,20 @@ def emit_plain(e: Emitter, x: Tensor) -> Value:
         return _logical(e, "And", first, last)
     if x.op is Op.SUB and patterns.scalar(first) == 1 and e.is_boolean(last):
         return _logical(e, "Not", last)
-    return mapped(e, PLAIN[x.op], *x.inputs)
+    result = mapped(e, PLAIN[x.op], *x.inputs)
+    if e.portable and _is_second_sum(x):
+        # At fixed shapes, OpenVINO takes this for masked attention, and then fails to compile.
+        return Value(e.block.fence(result.name), result.layout)
+    return result
+
+
+def _is_second_sum(x: Tensor) -> bool:
+    """Whether `x` adds to the sum of a term and a matrix product, which an accumulation ends in."""
+
+    def terms(y: Tensor) -> list[Tensor]:
+        return [*map(unshaped, y.inputs)] if y.op is Op.ADD else []
+
+    return any(z.op in (Op.MATMUL, Op.ACCUMULATE) for y in terms(x) for z in terms(y))
 
 
 def emit_exp(e: Emitter, x: Tensor) -> Value:

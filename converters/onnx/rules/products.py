@@ -34,8 +34,8 @@ def emit_matmul(e: Emitter, x: Matmul) -> Value:
         operands = [e.operand(y, shape) for y, shape in zip(x.inputs, layouts, strict=False)]
         if e.portable and max(depth, width) <= _WIDEST_CHAINED and _follows_product(a):
             # For a few fixed bars, OpenVINO joins small products with the arithmetic around them,
-            # and crashes if that adds a residual. It joins nothing across this identity.
-            operands[0] = e.add("LeakyRelu", operands[0], alpha=1.0)
+            # and crashes if that adds a residual.
+            operands[0] = e.block.fence(operands[0])
         if turned := _turned(e, a):
             product = e.add("Gemm", turned, *operands[1:], transA=1)
         else:

@@ -163,8 +163,14 @@ def test_a_value_outlives_its_test_for_nan_at_a_fixed_number_of_bars(formula):
     [
         lambda x: projected(ops.tanh(projected(x[None], 8, Guard.NONE)), SIZE, Guard.NONE) - x,
         lambda x: (x.reshape(4, 60)[:, :2] @ constant(normal(2, 1)) + 3).take([1, 0], axis=0),
+        lambda x: (
+            (
+                x[8:12] + (x[:2].reshape(1, 2) @ x[4:12].reshape(2, 4)).flatten() + x[:4] * x[4:8]
+            ).reshape(1, 4)
+            @ x[:8].reshape(4, 2)
+        ),
     ],
-    ids=["residual", "number as bias"],
+    ids=["residual", "number as bias", "two sums"],
 )
 def test_small_products_compile_for_a_fixed_number_of_bars(formula):
     graph = graph_of(formula)
