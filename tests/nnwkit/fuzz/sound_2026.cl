@@ -505,7 +505,10 @@ kernel void FQF_MonotoneRearrange(G *q, G *p, G *sorted_q, G *sorted_p, G *order
     if (PLANTED(only a small power of two is rearranged) && !is_small_power_of_two(count)) return;
     q += row, p += row, notes += 6 * ID(1);
     int at = row;
-    FOR(j, count) at += q[j] < q[own] || (!(q[j] > q[own]) && j < own);
+    FOR(j, count) {  // NaN ranks as infinity, or two would share a place
+        const float other = fmin(q[j], INFINITY), value = fmin(q[own], INFINITY);
+        at += other < value || (other == value && j < own);
+    }
     sorted_q[at] = q[own], sorted_p[at] = p[own], order[at] = own;
     if (own) return;
     FOR(k, 6) notes[k] = k == 3;
