@@ -299,13 +299,14 @@ def _recur(s: Sketch) -> list[Tensor]:
     loops = ("along rows", "along columns", "over bars", "over bars, with a product")
     longer = loops[:1] if width > rows else loops[1:2]
     loop = s.pick("loop", (*longer * 4, *loops) if s.finite_only else loops)
-    s.timeline(rows * width * 4, loop.startswith("over bars"))
-    x = s.operand(rows, width)
+    groups = s.extra("groups", 9)
+    s.timeline(groups * rows * width * 4, loop.startswith("over bars"))
+    x = s.grouped(groups, rows, width)
     if loop.startswith("along"):
-        axis = 1 if loop == "along rows" else 0
+        axis = x.rank - (1 if loop == "along rows" else 2)
         leaky = ops.accumulate(lambda y, term: ops.leaky_relu(y * 0.5 + term), x, axis=axis)
         return [ops.cumsum(x, axis), *s.finish(leaky)]
-    states = [s.state(2, rows, width) for _ in range(s.pick("carries", (1, 2, 3)))]
+    states = [s.state(2, *x.shape) for _ in range(s.pick("carries", (1, 2, 3)))]
     mixes = loop.endswith("product") and width <= 300
     mixing = s.weights(width, width) / (2 * width) if mixes else None
 
