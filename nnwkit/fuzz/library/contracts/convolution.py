@@ -179,8 +179,12 @@ class Adaptive:
         t = self.t
         self.length, self.tokens = t.size("length", 33), t.size("tokens")
         self.filters, self.variables = t.size("filters", 3), t.size("variables", 3)
-        self.window = min(t.size("window", 17, 257), self.length)
-        frequencies = t.choices.random.integers(1, self.length + 1, self.variables)
+        window, highest = t.size("window", 17, 257), self.length
+        if t.choices.offers("slow series") and t.pick("slow series", (True, False)):
+            # Or a token would seldom fill a wide window.
+            self.length, highest = self.length + window, 2
+        self.window = min(window, self.length)
+        frequencies = t.choices.random.integers(1, highest + 1, self.variables)
         self.frequencies = Exact(frequencies)
         stride = (self.length + self.tokens + 1) // (self.tokens + 2)
         periods = -(-self.length // frequencies)
