@@ -22,23 +22,33 @@ _RUN_TOGETHER = (
 _GLANCE_ROWS = 100
 
 
-def dates_and_clocks(cells: pl.Series, where: str) -> tuple[pl.Series, pl.Series] | None:
+def digit_form(cells: pl.Series, where: str) -> str | None:
     """None if the times have another spelling. `where` names the first cell, for a message."""
     glance = cells.head(_GLANCE_ROWS)
     if _mostly(glance.str.contains(_APART)):
-        return _split(cells, _APART)
+        return _APART
     forms = [x for x in _RUN_TOGETHER if _mostly(_with_leading_zero(glance).str.contains(x))]
-    if not forms or _are_whole_minutes_since_1970(glance):
+    if not forms or (_CENTURY_FIRST not in forms and _are_whole_minutes_since_1970(glance)):
         return None
-    cells = _with_leading_zero(cells)
-    return _split(cells, _best_form(cells, forms, where))
+    return _best_form(_with_leading_zero(cells), forms, where)
+
+
+def dates_and_clocks(cells: pl.Series, form: str) -> tuple[pl.Series, pl.Series]:
+    """A cell unlike the rest is left whole, to be refused as a date."""
+    padded = _with_leading_zero(cells)
+    dates = padded.str.extract(form, 1).fill_null(cells)
+    return dates, padded.str.extract(form, 2).str.pad_end(4, "0").fill_null("")
 
 
 def _best_form(cells: pl.Series, forms: list[str], where: str) -> str:
-    """2001020900 is in 2001 or in 2020. Later rows tell, once a day passes 12 or an hour 23."""
+    """2001020900 is in 2001 or in 2020. Later rows tell, once a day passes 12 or an hour 23.
+
+    If none does, it is in 2001. But 1901020900 is too unlikely to be in 1901.
+    """
     fitting_rows = {form: cells.str.contains(form).sum() for form in forms}
     best = [form for form in forms if fitting_rows[form] == max(fitting_rows.values())]
-    if len(best) > 1 and best[0] != _CENTURY_FIRST:
+    in_this_century = best[0] == _CENTURY_FIRST and cells[0].startswith("20")
+    if len(best) > 1 and not in_this_century:
         raise Error(
             f"{where}: the time {cells[0]} is ambiguous; its year may have two digits or four. "
             "Save it with a space between the date and the clock."
@@ -60,9 +70,3 @@ def _are_whole_minutes_since_1970(cells: pl.Series) -> bool:
 def _with_leading_zero(cells: pl.Series) -> pl.Series:
     """A time that was once a number has lost it."""
     return cells.str.replace(r"^(\d{9}|\d{11}|\d{13})$", "0$1")
-
-
-def _split(cells: pl.Series, form: str) -> tuple[pl.Series, pl.Series]:
-    """A cell unlike the rest is left whole, to be refused as a date."""
-    dates = cells.str.extract(form, 1).fill_null(cells)
-    return dates, cells.str.extract(form, 2).str.pad_end(4, "0").fill_null("")

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from nnwkit.converters.tables.digit_times import dates_and_clocks
+from nnwkit.converters.tables.digit_times import dates_and_clocks, digit_form
 from nnwkit.converters.tables.layout import TIME_COUNT
 from nnwkit.converters.tables.source import Times, seconds_since_1970
 from nnwkit.converters.tables.text import Block
@@ -52,14 +52,19 @@ class TimeReader:
     ) -> None:
         """`where` names a row and a column, for messages."""
         self._where, self._columns, self._order = where, columns, order
+        self._digit_form: str | None = None
+        self._at_start = True
 
     def read(self, block: Block) -> Times:
         """`block` holds the time columns alone."""
         dates = block.cells.to_series(0).fill_null("").str.strip_chars(' "')
+        if self._at_start and block.cells.width == 1:  # the last block may be too short to tell
+            self._digit_form = digit_form(dates, self._where(block.rows[0], self._columns[0]))
+        self._at_start = False
         if block.cells.width == 2:
             clocks = block.cells.to_series(1).fill_null("").str.strip_chars(' "')
-        elif parts := dates_and_clocks(dates, self._where(block.rows[0], self._columns[0])):
-            dates, clocks = parts
+        elif self._digit_form:
+            dates, clocks = dates_and_clocks(dates, self._digit_form)
         elif TIME_COUNT.fullmatch(dates[0]):
             return self._counted(dates, block)
         else:

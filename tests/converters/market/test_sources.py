@@ -9,6 +9,8 @@ from histories import DAILY, HEADER, HOURLY, ROW, assert_bars, cells, lines, rea
 
 from nnwkit import Error, read_bars
 from nnwkit.converters.tables import Spelling
+from nnwkit.converters.tables.text import Block
+from nnwkit.converters.tables.times import TimeReader
 
 BAR = "{o},{h},{l},{c},{v}"
 DAY = "{t:%Y-%m-%d},"
@@ -180,6 +182,26 @@ def test_digits_whose_year_may_be_short_or_long_are_refused(tmp_path):
     in_2020 = replace(HOURLY, times=HOURLY.times - np.timedelta64(1461, "D"))
     with pytest.raises(Error, match=r"row 2, column 1 \(time\): the time 0801200000 is ambiguous"):
         read(tmp_path, text(HEADER, "{t:%d%m%y%H%M}," + BAR, in_2020))
+
+
+def test_a_few_hours_of_2019_are_not_read_as_of_1911(tmp_path):
+    rows = [f"191106{hour}00,1.1,1.2,1.0,1.1,5" for hour in range(10, 14)]
+    with pytest.raises(Error, match="the time 1911061000 is ambiguous"):
+        read(tmp_path, [HEADER, *rows])
+
+
+@pytest.mark.parametrize(
+    ("blocks", "last"),
+    [
+        ([["202401060000"]], "2024-01-06"),  # also whole minutes, as a count of milliseconds
+        ([["2401310900", "2401311000", "2402010900"], ["2402011200"]], "2024-02-01T12:00"),
+        ([["1704239999"], ["1704240001"]], "2024-01-03T00:00:01"),
+    ],
+)
+def test_a_short_block_of_digits_is_read_like_a_long_one(blocks, last):
+    reader = TimeReader(lambda row, column: "", [0], "ymd")
+    times = [reader.read(Block(pl.DataFrame({"time": x}), np.arange(len(x)))) for x in blocks]
+    assert times[-1][-1] == np.datetime64(last)
 
 
 def test_a_few_counts_that_look_like_dates_stay_counts(tmp_path):
