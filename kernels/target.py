@@ -38,8 +38,12 @@ class Target:
                 self.units, min(self.group_size, largest), min(self.single_group_size, largest)
             )
         whole_warps = self.tensor_cores and fitting.threads == self.threads
-        watched = replace(fitting, guard_band=self.guard_band, checks_indexes=self.checks_indexes)
-        return replace(watched, tensor_cores=whole_warps)
+        return replace(
+            fitting,
+            tensor_cores=whole_warps,
+            guard_band=self.guard_band,
+            checks_indexes=self.checks_indexes,
+        )
 
 
 def cpu_target(width: int, units: int) -> Target:

@@ -9,6 +9,7 @@ from nnwkit.format.header import Activation
 from nnwkit.fuzz import ball
 from nnwkit.fuzz.ball import ULP, Array, Ball, clip, concatenate, sqrt, stored, where
 from nnwkit.fuzz.library.contract import Trial, finite
+from nnwkit.layers.primitives.buffers import ceil_div
 
 NONE, TANH, SIGMOID, LEAKY, SOFTPLUS, GELU, MINUS_SOFTPLUS, ELU = sorted(map(int, Activation))
 CLASSIC = (NONE, TANH, SIGMOID, LEAKY)  # those that every revision has
@@ -91,6 +92,11 @@ def pullback(forward: Callable[[Ball], Ball], x: Ball, grad: Ball) -> Ball:
     sample, result = Ball(jacobian, doubt) @ grad.reshape(-1, 1), Ball(np.zeros(size), 1e20)
     result.value[known], result.error[known] = sample.value[:, 0], sample.error[:, 0]
     return result.reshape(*x.shape)
+
+
+def blocks(size: int, span: int) -> Array:
+    """The indexes below `size`, in rows of `span`. The last row may run past them."""
+    return np.arange(ceil_div(size, span) * span).reshape(-1, span)
 
 
 def gather(x: Ball, index: Array, present: Array, padding: float = 0) -> Ball:

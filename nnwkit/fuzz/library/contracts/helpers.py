@@ -87,7 +87,8 @@ class Views:
 def add_to_rows(t: Trial) -> Launch:
     shape = t.size("variables", 3), t.size("rows", 6, WIDE), t.size("columns", 17)
     vector, x = t.data(shape[0], 1, shape[2]), t.data(*shape)
-    views, factor = Views(t, [vector, x, Output(*shape)], True), t.real("multiplier", 1, 0.5)
+    views = Views(t, [vector, x, Output(*shape)], has_offsets=True)
+    factor = t.real("multiplier", 1, 0.5)
     launch = Launch(
         [*views.buffers, factor, *views.offsets],
         (*shape[1:], shape[0]),
@@ -162,7 +163,7 @@ def _matrices(t: Trial, usual: int) -> tuple[Ball, Ball, tuple[int, ...]]:
 def matmul(t: Trial) -> Launch:
     left, right, items = _matrices(t, 67)
     left = t.data(*left.shape)
-    views = Views(t, [left, right, Output(items[2], *items[:2])], t.arity > 5)
+    views = Views(t, [left, right, Output(items[2], *items[:2])], has_offsets=t.arity > 5)
     arguments: Arguments = [*views.buffers, left.shape[-1], right.shape[0] > 1, *views.offsets]
     return t.flagged(
         Launch(arguments, items, lambda: views.holding({2: left @ right}), robust=True)
@@ -173,7 +174,8 @@ def matmul(t: Trial) -> Launch:
 def matmul_gradient(t: Trial) -> Launch:
     left, right, items = _matrices(t, 9)
     grad = t.data(items[2], *items[:2])
-    views = Views(t, [left, Output(*left.shape), right, Output(*right.shape), grad], t.arity > 7)
+    matrices = [left, Output(*left.shape), right, Output(*right.shape), grad]
+    views = Views(t, matrices, has_offsets=t.arity > 7)
 
     def expect() -> Expected:
         to_left = pullback(lambda x: x @ right, left, grad)

@@ -9,7 +9,6 @@ from nnwkit.fuzz.library.maths import CLASSIC, activate, deactivate, pullback, s
 from nnwkit.fuzz.library.optimizers import Adam, Momentum, Optimizer
 from nnwkit.fuzz.library.registry import Contracts
 from nnwkit.fuzz.sizes import GROUP
-from nnwkit.layers.primitives.buffers import ceil_div
 
 CONTRACTS = Contracts()
 MEAN, VARIANCE, NORMALIZED, GAMMA, BETA = range(5)  # a batch norm's first options for each input
@@ -88,7 +87,7 @@ def complex_normalize(z: Ball) -> tuple[Ball, ...]:
 
 def _segments(x: Ball, span: int) -> tuple[Ball, Ball]:
     """[variables, length] -> [variables, segments, span], padded, and which elements are real."""
-    taps = np.arange(ceil_div(x.shape[1], span) * span).reshape(-1, span)
+    taps = maths.blocks(x.shape[1], span)
     return maths.gather(x, taps, taps < x.shape[1]), Ball(taps < x.shape[1])
 
 

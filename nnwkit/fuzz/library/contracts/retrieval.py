@@ -45,7 +45,7 @@ BLOCKS, KEPT = "ceil_div(size, lanes) * lanes", "range(1, lanes + 1)"
 )
 def best_candidates(candidates: Ball, size: int, lanes: int, kept: int) -> Ball:
     """The best of each block, as index and score. Of equal ones the lower index comes first."""
-    slots = np.arange(size + -size % lanes).reshape(-1, lanes)
+    slots = maths.blocks(size, lanes)
     indexes = maths.gather(candidates[:, 0], slots, slots < size, NO_INDEX)
     scores = maths.gather(candidates[:, 1], slots, slots < size, NO_SCORE)
     order = np.lexsort((indexes.value, -scores.value))[:, :kept]
