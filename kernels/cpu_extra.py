@@ -55,7 +55,10 @@ def platform_handles(library: Path) -> list[int]:
     try:
         find = ctypes.CDLL(str(library)).clGetExtensionFunctionAddress
     except OSError as error:
-        raise UnusableError(f"it does not load ({error}). Install the extra again") from error
+        raise UnusableError(
+            f"it does not load ({error}). If you use OpenVINO, which brings an older TBB, import "
+            "it only after this device is open. Otherwise install the extra again"
+        ) from error
     find.restype = ctypes.c_void_p
     if find(b"clIcdSetPlatformDispatchDataKHR"):  # a later kind, whose table the loader makes
         raise UnusableError(

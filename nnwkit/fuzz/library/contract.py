@@ -73,6 +73,11 @@ class Trial:
     def size(self, name: str, usual: int = 6, most: int | None = None, power: int = 1) -> int:
         return self.choices.size(name, usual, most or sizes.largest(name, power), power)
 
+    def widths(self, count: int, usual: int = 9) -> Exact:
+        """Of windows that differ in size."""
+        widest = self.size("widest", usual, sizes.WIDE) if self.choices.offers("widest") else usual
+        return Exact(self.choices.random.integers(1, widest + 1, count))
+
     @property
     def extreme(self) -> bool:
         return self.choices.case.get("values") in EXTREME

@@ -11,6 +11,7 @@ from nnwkit.runtime.ir.tensor import (
     ELEMENTWISE,
     Guard,
     Input,
+    KthLargest,
     Op,
     State,
     Tensor,
@@ -249,8 +250,18 @@ def _split_k_reduce(s: Sketch) -> list[Tensor]:
 def _select(s: Sketch) -> list[Tensor]:
     rows, steps, groups = s.size("rows", 33), s.size("steps", 67), s.extra("groups")
     s.timeline(groups * rows * steps)
-    x = s.grouped(groups, rows, steps)
-    return s.finish(ops.kth_largest(x, s.pick("k", range(1, steps + 1))))
+    x, k = s.grouped(groups, rows, steps), s.pick("k", range(1, steps + 1))
+    largest = ops.kth_largest(x, k)
+    outputs = s.finish(largest)
+    if groups > 1 and s.choices.offers("bare") and s.pick("bare", (True, True, False)):
+        terms = _unpacked(s, groups, rows, steps)
+        outputs.append(KthLargest(Op.KTH_LARGEST, (terms,), largest.shape, k))
+    return outputs
+
+
+def _unpacked(s: Sketch, groups: int, rows: int, steps: int) -> Tensor:
+    """For a bare op. `ops` packs an operand without gaps, which would leave no outer loop."""
+    return ops.nan_to(s.operand(groups, rows + 2, steps), -math.inf)[:, :-1]
 
 
 @drawer("rank")
@@ -261,9 +272,7 @@ def _rank(s: Sketch) -> list[Tensor]:
     values, indices = ops.top_k(s.grouped(groups, rows, steps), k)
     outputs = [*s.finish(values), indices]
     if groups > 1:
-        # `ops.top_k` packs its operand without gaps, so only a bare op has an outer loop.
-        x = ops.nan_to(s.operand(groups, rows + 2, steps), -math.inf)
-        outputs.append(Tensor(Op.TOP_K, (x[:, :-1],), indices.shape))
+        outputs.append(Tensor(Op.TOP_K, (_unpacked(s, groups, rows, steps),), indices.shape))
     return outputs
 
 

@@ -180,7 +180,7 @@ class Adaptive:
         self.length, self.tokens = t.size("length", 33), t.size("tokens")
         self.filters, self.variables = t.size("filters", 3), t.size("variables", 3)
         window, highest = t.size("window", 17, 257), self.length
-        if t.choices.offers("slow series") and t.pick("slow series", (True, False)):
+        if t.choices.offers("slow series") and t.pick("slow series", (True, True, True, False)):
             # Or a token would seldom fill a wide window.
             self.length, highest = self.length + window, 2
         self.window = min(window, self.length)

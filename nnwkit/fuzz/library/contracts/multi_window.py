@@ -27,7 +27,7 @@ def _banks(w: Ball, widths: Ball, filters: int) -> Iterator[tuple[int, Ball]]:
     "windows * widths.sum(), parts, filters, kind",
     "windows * parts * filters, variables",
     w=Trial.uniform,
-    widths=range(1, 10),
+    widths=Trial.widths,
     kind=maths.activation,
 )
 def adjacent(t: Trial, w: Ball, x: Ball, widths: Ball, filters: int, kind: int) -> Ball:
@@ -45,7 +45,7 @@ def adjacent(t: Trial, w: Ball, x: Ball, widths: Ball, filters: int, kind: int) 
     "out y[variables, windows, parts, filters], widths[parts], windows * step, step, filters, kind",
     "windows, parts, variables",
     w=Trial.uniform,
-    widths=range(1, 10),
+    widths=Trial.widths,
     step=9,
     kind=maths.activation,
 )

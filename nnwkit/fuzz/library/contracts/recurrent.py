@@ -95,7 +95,7 @@ def lstm_adam(t: Trial) -> Launch:
 @CONTRACTS.add("Embedding", "pppnpi")
 def embedding(t: Trial) -> Launch:
     width, parts, depth = t.size("width", 129, GROUP), t.size("parts", 3), t.size("depth", 3)
-    windows = t.choices.random.integers(1, 5, parts)
+    windows = t.widths(parts, 4).value.astype(int)
     x, w = t.data(windows.sum()), t.uniform((windows.sum() + parts) * width)
     history, deviations = t.uniform(depth, parts, width), Output(parts)
 

@@ -13,7 +13,7 @@ CONTRACTS = Contracts()
 @CONTRACTS.add("FFT", "ppppiiii")
 def fft(t: Trial) -> Launch:
     """Rows are padded with zeros to a power of two. The exponent may have either sign."""
-    rows, length = t.size("rows", 3, 67), t.pick("length", (2, 4, 8, 16, 32, 64, 128, 256))
+    rows, length = t.size("rows", 3, 67), t.pick("length", [2**power for power in range(1, 13)])
     given = length - t.pick("padding", (0, *range(length // 2)))
     is_complex, inverse = t.flag("complex"), t.flag("inverse")
     real, imaginary = t.data(rows, given), t.data(rows, given)
