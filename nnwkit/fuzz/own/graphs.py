@@ -22,7 +22,7 @@ from nnwkit.runtime.ir.tensor import (
     matmul,
 )
 
-# Each runs on any device, so a CPU checks what a GPU would be given, and the other way round.
+# A CPU runs them all, so it also checks what a GPU would be given.
 CPU_TUNINGS, GPU_TUNINGS = ("cpu4", "cpu8", "cpu16"), ("gpu8", "gpu64", "gpu256")
 TUNINGS = ("native", *CPU_TUNINGS, *GPU_TUNINGS)
 # Around the sizes of vectors, lanes and stacks of lanes.

@@ -133,6 +133,7 @@ class GeneratedKernel(OwnTarget):
         if self.device == "numpy":
             raise SkipError("there is no OpenCL device")
         from nnwkit.fuzz.own.watched import WatchedQueue
+        from nnwkit.kernels.target import target_for
         from nnwkit.runtime.backends.opencl.backend import OpenClBackend
 
         setup = self.check_case(case)
@@ -143,6 +144,9 @@ class GeneratedKernel(OwnTarget):
         queue.backwards = setup.backwards
         if setup.checks_indexes:
             queue.check_indexes()
+        if queue.target.is_cpu and not target_for(queue.device).is_cpu:
+            # One work-item would run for seconds, and NVIDIA's driver has died on such code.
+            raise SkipError("a GPU is never given a CPU's tuning")
         # Some drivers finish compiling at the first launch, in time like that of the build.
         # PoCL is not held to that: with barriers it can take a hundred times as long.
         if not queue.device.platform.name.startswith("Portable"):

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from nnwkit.fuzz.api import fuzz, list_kernels
-from nnwkit.fuzz.choices import Choices
+from nnwkit.fuzz.choices import Choices, SkipError
 from nnwkit.fuzz.own import networks, own_targets
 from nnwkit.fuzz.own.graphs import DRAWERS
 from nnwkit.kernels.devices import all_devices
 from nnwkit.kernels.queue import Queue
+from nnwkit.kernels.target import gpu_target
 from nnwkit.runtime.ir import evaluation
 from nnwkit.runtime.ir.autodiff import rules
 from nnwkit.runtime.ir.tensor import Op
@@ -122,6 +123,13 @@ def test_a_result_that_moves_with_a_later_bar_is_a_fault(monkeypatch):
     build, sound = Queue.build, "plain * ZERO == ZERO ? plain : guarded"
     monkeypatch.setattr(Queue, "build", lambda queue, x: build(queue, x.replace(sound, "guarded")))
     assert [fault.check for fault in target("matmul").examine(case, 10)] == ["look-ahead"]
+
+
+@needs_opencl
+def test_a_gpu_is_not_given_a_cpus_tuning(monkeypatch):
+    monkeypatch.setattr("nnwkit.kernels.target.target_for", lambda device: gpu_target(2))
+    with pytest.raises(SkipError, match="never given"):
+        target("rank").examine(drawn("rank", tuning="cpu8"), 10)
 
 
 TANH_NET = {
