@@ -1,6 +1,6 @@
 """Trial bars: to learn where a net overflows as a matter of course, and to check an export."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from nnwkit.converters.onnx.interface import Interface
 from nnwkit.converters.onnx.patterns import without_guard
-from nnwkit.runtime.ir.evaluation import Evaluator
-from nnwkit.runtime.ir.tensor import Array, Body, Op, Tensor, is_guarded
+from nnwkit.runtime.ir.evaluation import OpByOp
+from nnwkit.runtime.ir.tensor import Array, Op, Tensor, is_guarded
 from nnwkit.runtime.lowering.graph import Graph
 
 _PROBED_BARS = 3
@@ -51,7 +51,7 @@ def overflowing(graph: Graph, interface: Interface, roots: Sequence[Tensor]) -> 
 
 
 @dataclass
-class _Watcher(Evaluator):
+class _Watcher(OpByOp):
     overflowing: set[Tensor] = field(default_factory=set)
     _unsound: set[Tensor] = field(default_factory=set)
     _sightings: int = 0  # a loop overflows if this grows while it runs
@@ -70,16 +70,6 @@ class _Watcher(Evaluator):
             self._sightings += 1
             self.overflowing.add(tensor)
         return result
-
-    def _stepper(self, body: Body, fixed: Mapping[Tensor, Array]) -> Callable[..., list[Array]]:
-        """The evaluator's own is faster, but runs element-wise ops without `apply`."""
-        changing = [x for x in body.arguments if x not in fixed]
-
-        def step(*arguments: Array) -> list[Array]:
-            known = {**fixed, **dict(zip(changing, arguments, strict=True))}
-            return self.evaluate(body.results, known)
-
-        return step
 
     def _is_huge(self, tensor: Tensor, result: Array) -> bool:
         if tensor.op is Op.SQRT and tensor.inputs[0] in self._unsound:

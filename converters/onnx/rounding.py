@@ -22,11 +22,11 @@ _SPLITTER = 2.0**12 + 1  # cuts a float32 into halves whose products are exact
 _SHORT_DIGITS = 11  # binary; the most in a divisor for which half of a rough quotient is enough
 
 
-def pin_roundings(roots: Sequence[Tensor], also: Iterable[Tensor] = ()) -> list[Tensor]:
+def pin_roundings(roots: Sequence[Tensor], means: Iterable[Tensor] = ()) -> list[Tensor]:
     """The same values, with phases, floored quotients and running means in a form that no runtime
     rearranges."""
     order = ordered(roots)
-    pinned = set(also)
+    pinned = set(means)
     pinned |= _leading_to((x.inputs[0] for x in order if x.op in (Op.SIN, Op.COS)), _ARITHMETIC)
     pinned |= _leading_to((x.inputs[0] for x in order if x.op is Op.FLOOR), {Op.DIV})
     new: dict[Tensor, Tensor] = {}

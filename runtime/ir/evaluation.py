@@ -251,6 +251,16 @@ class Evaluator:
         return [tape[:, 1:] for tape in tapes]
 
 
+class OpByOp(Evaluator):
+    """Every op goes through `apply`, also those in a loop, where `Evaluator` takes a shortcut."""
+
+    def _stepper(self, body: Body, fixed: Mapping[Tensor, Array]) -> Callable[..., list[Array]]:
+        changing = [x for x in body.arguments if x not in fixed]
+        return lambda *now: self.evaluate(
+            body.results, {**fixed, **dict(zip(changing, now, strict=True))}
+        )
+
+
 def _same_bars(arrays: Sequence[Array]) -> list[Array]:
     bars = max(x.shape[:2] for x in arrays)  # the others have [1, 1]
     return [x if x.shape[:2] == bars else np.broadcast_to(x, bars + x.shape[2:]) for x in arrays]

@@ -9,8 +9,8 @@ import numpy as np
 
 from nnwkit.fuzz import ball
 from nnwkit.fuzz.ball import Array, Ball, monotone, where
-from nnwkit.runtime.ir.evaluation import Evaluator
-from nnwkit.runtime.ir.tensor import LEAK, Body, Guard, KthLargest, Matmul, Op, Reduce, Tensor
+from nnwkit.runtime.ir.evaluation import OpByOp
+from nnwkit.runtime.ir.tensor import LEAK, Guard, KthLargest, Matmul, Op, Reduce, Tensor
 
 
 def _equal(a: Ball, b: Ball) -> Ball:
@@ -73,16 +73,6 @@ def _packed(x: Ball) -> Array:
 
 def _unpacked(both: Array) -> Ball:
     return Ball(both.real, both.imag)
-
-
-class OpByOp(Evaluator):
-    """Every op goes through `apply`, also those in a loop, where the reference takes a shortcut."""
-
-    def _stepper(self, body: Body, fixed: Mapping[Tensor, Array]) -> Callable[..., list[Array]]:
-        changing = [x for x in body.arguments if x not in fixed]
-        return lambda *now: self.evaluate(
-            body.results, {**fixed, **dict(zip(changing, now, strict=True))}
-        )
 
 
 class _Bounds(OpByOp):

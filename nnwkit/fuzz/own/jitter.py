@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from nnwkit.fuzz.ball import ULP, Array, Ball, distance
-from nnwkit.fuzz.own.bounds import OpByOp
 from nnwkit.runtime.backends.reference import NumpyBackend
+from nnwkit.runtime.ir.evaluation import OpByOp
 from nnwkit.runtime.ir.tensor import ELEMENTWISE, Op, Tensor
 
 SAMPLES = 4
