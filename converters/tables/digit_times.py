@@ -27,15 +27,15 @@ def digit_form(cells: pl.Series, where: str) -> str | None:
     glance = cells.head(_GLANCE_ROWS)
     if _mostly(glance.str.contains(_APART)):
         return _APART
-    forms = [x for x in _RUN_TOGETHER if _mostly(_with_leading_zero(glance).str.contains(x))]
+    forms = [x for x in _RUN_TOGETHER if _mostly(_as_digits(glance).str.contains(x))]
     if not forms or (_CENTURY_FIRST not in forms and _are_whole_minutes_since_1970(glance)):
         return None
-    return _best_form(_with_leading_zero(cells), forms, where)
+    return _best_form(_as_digits(cells), forms, where)
 
 
 def dates_and_clocks(cells: pl.Series, form: str) -> tuple[pl.Series, pl.Series]:
     """A cell unlike the rest is left whole, to be refused as a date."""
-    padded = _with_leading_zero(cells)
+    padded = _as_digits(cells)
     dates = padded.str.extract(form, 1).fill_null(cells)
     return dates, padded.str.extract(form, 2).str.pad_end(4, "0").fill_null("")
 
@@ -67,6 +67,7 @@ def _are_whole_minutes_since_1970(cells: pl.Series) -> bool:
     return bool((seconds % 60 == 0).all())
 
 
-def _with_leading_zero(cells: pl.Series) -> pl.Series:
-    """A time that was once a number has lost it."""
-    return cells.str.replace(r"^(\d{9}|\d{11}|\d{13})$", "0$1")
+def _as_digits(cells: pl.Series) -> pl.Series:
+    """A time that was once a number may have gained a fraction, and lost its leading zero."""
+    whole = cells.str.replace(r"^(\d+)[.,]0+$", "$1")
+    return whole.str.replace(r"^(\d{9}|\d{11}|\d{13})$", "0$1")

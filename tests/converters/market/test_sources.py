@@ -38,6 +38,7 @@ HOURS = {
     "ten digits": text(HEADER, "{t:%Y%m%d%H}," + BAR),
     "a short year and a clock": text(HEADER, "{t:%y%m%d%H%M}," + BAR),
     "a short year, no header": text("", "{t:%y%m%d%H%M%S}," + BAR),
+    "digits as a float": text(HEADER, "{t:%y%m%d%H%M}.0," + BAR),
     "digits that lost their zero": text(HEADER, "{t.day}{t:%m%Y%H%M}," + BAR),
     "basic ISO": text(HEADER, "{t:%Y%m%dT%H%M%SZ}," + BAR),
     "a named zone": text(HEADER, "{t:%Y%m%d  %H:%M:%S} US/Eastern," + BAR),
