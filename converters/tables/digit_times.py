@@ -27,17 +27,18 @@ def digit_form(cells: pl.Series, where: str) -> str | None:
     glance = cells.head(_GLANCE_ROWS)
     if _mostly(glance.str.contains(_APART)):
         return _APART
-    forms = [x for x in _RUN_TOGETHER if _mostly(_as_digits(glance).str.contains(x))]
+    digits = _as_digits(glance)
+    forms = [x for x in _RUN_TOGETHER if _mostly(digits.str.contains(x))]
     if not forms or (_CENTURY_FIRST not in forms and _are_whole_minutes_since_1970(glance)):
         return None
-    return _best_form(_as_digits(cells), forms, where)
+    return forms[0] if len(forms) == 1 else _best_form(_as_digits(cells), forms, where)
 
 
 def dates_and_clocks(cells: pl.Series, form: str) -> tuple[pl.Series, pl.Series]:
     """A cell unlike the rest is left whole, to be refused as a date."""
-    padded = _as_digits(cells)
-    dates = padded.str.extract(form, 1).fill_null(cells)
-    return dates, padded.str.extract(form, 2).str.pad_end(4, "0").fill_null("")
+    spelt = cells if form == _APART else _as_digits(cells)
+    dates = spelt.str.extract(form, 1).fill_null(cells)
+    return dates, spelt.str.extract(form, 2).str.pad_end(4, "0").fill_null("")
 
 
 def _best_form(cells: pl.Series, forms: list[str], where: str) -> str:
