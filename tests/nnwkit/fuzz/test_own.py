@@ -32,6 +32,11 @@ def drawn(name, seed=0, **given):
     return choices.case
 
 
+def plant(monkeypatch, old, new):
+    build = Queue.build
+    monkeypatch.setattr(Queue, "build", lambda queue, text: build(queue, text.replace(old, new)))
+
+
 def test_every_kernel_has_a_strategy():
     sources = files("nnwkit.kernels").joinpath("cl").iterdir()
     kernels = {x.name.removesuffix(".cl") for x in sources if "\nSTAGE {" in x.read_text("utf-8")}
@@ -79,8 +84,7 @@ def test_a_strategy_reaches_its_kernel_under_each_tuning(name, tuning, monkeypat
     ],
 )
 def test_planted_faults_are_found(old, new, checks, monkeypatch):
-    build = Queue.build
-    monkeypatch.setattr(Queue, "build", lambda queue, text: build(queue, text.replace(old, new)))
+    plant(monkeypatch, old, new)
     case = drawn("to_rows", bars=5, stacked=False, across="nothing", poison="a number", rows=2)
     assert [fault.check for fault in target("to_rows").examine(case, 10)] == checks
 
@@ -98,8 +102,7 @@ def test_a_strategy_needs_all_of_its_kernel(name, old, new, monkeypatch):
     given = {"tuning": "gpu64", "backwards": True, "view0": "direct", "view1": "direct"}
     case = drawn(name, groups=2, rows=2, bars=2, k=1, then="nothing", weights="plain", **given)
     assert target(name).examine(case, 10) == []
-    build = Queue.build
-    monkeypatch.setattr(Queue, "build", lambda queue, text: build(queue, text.replace(old, new)))
+    plant(monkeypatch, old, new)
     assert target(name).examine(case, 10)
 
 
@@ -107,9 +110,7 @@ def test_a_strategy_needs_all_of_its_kernel(name, old, new, monkeypatch):
 def test_a_read_outside_an_operand_is_a_fault_though_its_value_is_dropped(monkeypatch):
     case = drawn("select", steps=7, groups=1, rows=2, bars=2, checks_indexes=True, view0="direct")
     assert target("select").examine(case, 10) == []
-    build, sound = Queue.build, "min(base + chain, STEPS - 1)"
-    edited = "base + chain < STEPS ? base + chain : -1"
-    monkeypatch.setattr(Queue, "build", lambda queue, x: build(queue, x.replace(sound, edited)))
+    plant(monkeypatch, "min(base + chain, STEPS - 1)", "base + chain < STEPS ? base + chain : -1")
     assert [fault.check for fault in target("select").examine(case, 10)] == ["bounds"]
 
 
@@ -120,8 +121,7 @@ def test_a_result_that_moves_with_a_later_bar_is_a_fault(monkeypatch):
     form = {"right": "weights", "weights": "plain", "guard": "NAN_BLOCKS", "then": "nothing"}
     case = drawn("matmul", tuning="cpu8", **sizes, **form)
     assert target("matmul").examine(case, 10) == []
-    build, sound = Queue.build, "plain * ZERO == ZERO ? plain : guarded"
-    monkeypatch.setattr(Queue, "build", lambda queue, x: build(queue, x.replace(sound, "guarded")))
+    plant(monkeypatch, "plain * ZERO == ZERO ? plain : guarded", "guarded")
     assert [fault.check for fault in target("matmul").examine(case, 10)] == ["look-ahead"]
 
 

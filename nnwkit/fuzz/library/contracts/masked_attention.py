@@ -33,13 +33,17 @@ def _per_head(x: Ball, heads: int) -> Ball:
     return by_head(x[:, np.arange(heads) % x.shape[1]])
 
 
+def _keys_and_values(kv: Ball, heads: int) -> tuple[Ball, Ball]:
+    return _per_head(kv[:, 0], heads), _per_head(kv[:, 1], heads)
+
+
 def _attend(logits: Ball, v: Ball, keep: Ball | float = 1.0) -> tuple[Ball, Ball]:
     weights = softmax(logits, keep, shifted=True)
     return by_head(weights), by_head(weights @ v)
 
 
 def _scaled_attention(q: Ball, kv: Ball, keep: Ball) -> tuple[Ball, Ball]:
-    k, v = (_per_head(kv[:, part], q.shape[1]) for part in range(2))
+    k, v = _keys_and_values(kv, q.shape[1])
     return _attend(scaled_logits(by_head(q), k), v, keep)
 
 
@@ -79,7 +83,7 @@ def masked(q: Ball, kv: Ball, mask: Ball) -> tuple[Ball, Ball]:
 )
 def softly_masked(q: Ball, kv: Ball, mask: Ball, heads: int) -> tuple[Ball, Ball]:
     """The mask scales each logit, and one of 0 hides its key."""
-    k, v = (_per_head(kv[:, part], heads) for part in range(2))
+    k, v = _keys_and_values(kv, heads)
     return _attend(scaled_logits(by_head(q), k) * mask, v, mask)
 
 
